@@ -1,0 +1,3 @@
+//! The `vis-jail` command. It uses the library's public API alone.
+
+fn main() {}

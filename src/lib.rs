@@ -1,0 +1,9 @@
+//! Runs an AI agent's shells, REPLs and builds in a jail.
+
+mod error;
+pub mod events;
+pub mod plan;
+pub mod policy;
+mod sys;
+
+pub use error::Error;

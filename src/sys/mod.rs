@@ -1,0 +1,2 @@
+//! Thin wrappers over the kernel. This is the only module that may hold unsafe code.
+#![allow(unsafe_code)]

@@ -1,0 +1,6 @@
+//! The black-box suite: the real binary, on every backend, in the sealed network.
+
+#[path = "../rig/mod.rs"]
+mod rig;
+
+mod sealed;
