@@ -5,5 +5,6 @@ pub mod events;
 pub mod plan;
 pub mod policy;
 mod sys;
+pub mod text;
 
 pub use error::Error;
