@@ -20,8 +20,10 @@ pub(crate) struct Layout {
 /// A host path that the jail sees. Neither path has a link in it, and backends follow none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Grant {
+    #[serde(with = "crate::text::path_bytes")]
     pub source: PathBuf,
     /// The same as `source`, except for private folders and relayed sockets.
+    #[serde(with = "crate::text::path_bytes")]
     pub target: PathBuf,
     pub kind: GrantKind,
 }
@@ -38,13 +40,16 @@ pub(crate) enum GrantKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Link {
+    #[serde(with = "crate::text::path_bytes")]
     pub path: PathBuf,
+    #[serde(with = "crate::text::path_bytes")]
     pub points_to: PathBuf,
 }
 
 /// A read-only file. Its path has no link in it, and inside a host folder it must exist already.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct GeneratedFile {
+    #[serde(with = "crate::text::path_bytes")]
     pub path: PathBuf,
     pub content: Vec<u8>,
 }
@@ -52,6 +57,7 @@ pub(crate) struct GeneratedFile {
 /// A restriction on one existing path inside a grant. Only a pinned path may itself be a link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Cover {
+    #[serde(with = "crate::text::path_bytes")]
     pub path: PathBuf,
     pub kind: CoverKind,
 }
