@@ -1,5 +1,78 @@
 //! Which hosts, ports and requests may be reached.
 
+mod address;
+mod decide;
+mod host;
+mod path;
+mod pattern;
+mod rule;
+mod verdict;
+mod widen;
+
+pub use address::AddressClass;
+pub use host::{Host, Target};
+pub use pattern::HostPattern;
+pub use rule::{Access, Method, RequestPattern, Rule};
+pub use verdict::Verdict;
+
+use super::Sourced;
+
 /// The network rules as decided.
-#[derive(Clone, Debug, Default)]
-pub struct NetworkPolicy {}
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NetworkPolicy {
+    /// With no list, public hosts are allowed. An empty list allows nothing.
+    pub allowed_domains: Option<Vec<Sourced<HostPattern>>>,
+    /// Hosts that are refused.
+    pub denied_domains: Vec<Sourced<HostPattern>>,
+    /// Hosts whose TLS is never decrypted.
+    pub exclude_domains: Vec<Sourced<HostPattern>>,
+    /// Hosts that may have a private address. `allow_private: true` is [`HostPattern::any`].
+    pub allow_private: Vec<Sourced<HostPattern>>,
+    /// Ports of the jail that the host's loopback reaches.
+    pub inbound_ports: Vec<Sourced<u16>>,
+    /// Ports of the host's loopback that the jail reaches.
+    pub host_ports: Vec<Sourced<u16>>,
+    /// Limits on the ports, methods and paths of hosts that are otherwise allowed.
+    pub rules: Vec<Sourced<Rule>>,
+}
+
+impl NetworkPolicy {
+    /// Contradictions between keys, each at the place that should change.
+    pub fn problems(&self) -> Vec<Sourced<String>> {
+        let mut problems = Vec::new();
+        for rule in self.rules.iter().filter(|rule| rule.value.limits_requests()) {
+            if let Some(excluded) = self.exclusion_of(&rule.value.host) {
+                let message = format!(
+                    "the rule for {} limits requests, but exclude_domains ({}) keeps them from \
+                     being read; remove one of the two",
+                    rule.value.host, excluded.origin
+                );
+                problems.push(Sourced::new(message, rule.origin.clone()));
+            }
+        }
+        for port in &self.inbound_ports {
+            if self.host_port(port.value).is_some() {
+                let message = format!(
+                    "port {} is in both inbound_ports and host_ports, but only one side can serve it",
+                    port.value
+                );
+                problems.push(Sourced::new(message, port.origin.clone()));
+            }
+        }
+        problems
+    }
+
+    /// The `exclude_domains` entry that covers all of these hosts.
+    pub fn exclusion_of(&self, hosts: &HostPattern) -> Option<&Sourced<HostPattern>> {
+        self.exclude_domains.iter().find(|excluded| excluded.value.covers(hosts))
+    }
+
+    pub(crate) fn host_port(&self, port: u16) -> Option<&Sourced<u16>> {
+        self.host_ports.iter().find(|listed| listed.value == port)
+    }
+
+    fn allowed(&self) -> &[Sourced<HostPattern>] {
+        self.allowed_domains.as_deref().unwrap_or_default()
+    }
+}

@@ -1,0 +1,174 @@
+//! What one network policy allows beyond another. When in doubt, it counts as more.
+
+use std::collections::{BTreeSet, HashSet};
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::pattern::Hosts;
+use super::{Host, HostPattern, NetworkPolicy, Rule};
+use crate::policy::{Origin, Sourced};
+
+type Found = Vec<Sourced<String>>;
+
+impl NetworkPolicy {
+    /// Plain words for each thing that this policy allows beyond `base`.
+    pub fn widenings(&self, base: &Self) -> Vec<Sourced<String>> {
+        let mut found = Vec::new();
+        self.wider_lists(base, &mut found);
+        if self.rules != base.rules || self.exclude_domains != base.exclude_domains {
+            self.wider_rules(base, &mut found);
+        }
+        for (ours, theirs, what) in [
+            (&self.inbound_ports, &base.inbound_ports, "lets the host connect to the jail's port"),
+            (&self.host_ports, &base.host_ports, "reaches the host's own port"),
+        ] {
+            let new = ours.iter().filter(|port| theirs.iter().all(|old| old.value != port.value));
+            found.extend(new.map(|port| note(format!("{what} {}", port.value), &port.origin)));
+        }
+        let mut seen = HashSet::new();
+        found.retain(|widening| seen.insert(widening.value.clone()));
+        found
+    }
+
+    fn wider_lists(&self, base: &Self, found: &mut Found) {
+        if self.allowed_domains.is_none() && !base.allows_all_of(&HostPattern::any()) {
+            found.push(note("reaches every public host".into(), &Origin::BuiltIn));
+        } else if base.names_a_host() && !self.names_a_host() && self.has_open_default() {
+            found.push(note("reaches unlisted IP addresses".into(), &Origin::BuiltIn));
+        }
+        for entry in absent_from(self.allowed(), base.allowed()) {
+            let denied = |deny: &Sourced<HostPattern>| {
+                !deny.value.is_wildcard() && deny.value.covers(&entry.value)
+            };
+            if !base.allows_all_of(&entry.value) && !self.denied_domains.iter().any(denied) {
+                found.push(note(format!("reaches {}", entry.value), &entry.origin));
+            }
+        }
+        for entry in absent_from(&base.denied_domains, &self.denied_domains) {
+            // A wildcard yields to a named allow, so it does not stand in for a named deny.
+            let kept = self.denied_domains.iter().map(|own| &own.value);
+            if !kept.filter(|own| !own.is_wildcard()).any(|own| own.covers(&entry.value)) {
+                found.push(note(format!("no longer denies {}", entry.value), &entry.origin));
+            }
+        }
+        for entry in &self.allow_private {
+            if !base.allow_private.iter().any(|old| old.value.covers(&entry.value)) {
+                let words = if entry.value == HostPattern::any() {
+                    "reaches private addresses".into()
+                } else {
+                    format!("reaches {} at a private address", entry.value)
+                };
+                found.push(note(words, &entry.origin));
+            }
+        }
+    }
+
+    fn has_open_default(&self) -> bool {
+        self.allowed_domains.is_none() || self.allowed().iter().any(|own| own.value.is_wildcard())
+    }
+
+    /// Whether listing `pattern` would give nothing new.
+    fn allows_all_of(&self, pattern: &HostPattern) -> bool {
+        let blankets = || {
+            let wildcards = self.denied_domains.iter().filter(|deny| deny.value.is_wildcard());
+            wildcards.filter(|deny| deny.value.overlaps(pattern))
+        };
+        let covering =
+            self.allowed().iter().map(|own| &own.value).filter(|own| own.covers(pattern));
+        let (wildcards, named): (Vec<_>, Vec<_>) = covering.partition(|own| own.is_wildcard());
+        let open = self.allowed_domains.is_none() || !wildcards.is_empty();
+        let lifts_port_denial = pattern.port.is_some()
+            && blankets().any(|deny| deny.value.port.is_some())
+            && named.iter().all(|own| own.port.is_none());
+        match &pattern.hosts {
+            Hosts::Any => open,
+            _ if lifts_port_denial => false,
+            // Listing these opens the machine itself, as any single address might.
+            hosts if hosts.is_loopback() => named.iter().any(|own| own.hosts.is_loopback()),
+            Hosts::Range(range) if range.prefix_len() == range.max_prefix_len() => {
+                named.iter().any(|own| own.hosts == pattern.hosts)
+            }
+            Hosts::Range(_) => !named.is_empty(),
+            _ => !named.is_empty() || (open && blankets().next().is_none()),
+        }
+    }
+
+    /// Compares the two policies at one host and port of every region that the patterns mark out.
+    fn wider_rules(&self, base: &Self, found: &mut Found) {
+        let rules = || self.rules.iter().chain(&base.rules).map(|rule| &rule.value);
+        let lists = self.allowed().iter().chain(&self.exclude_domains).chain(&base.exclude_domains);
+        let patterns: HashSet<_> =
+            rules().map(|rule| &rule.host).chain(lists.map(|entry| &entry.value)).collect();
+        let ruled_ports = rules().flat_map(|rule| rule.ports.iter().flatten().copied());
+        let open_ports = self.host_ports.iter().map(|port| port.value);
+        let ports = patterns.iter().filter_map(|pattern| pattern.port).chain(ruled_ports);
+        let ports: BTreeSet<u16> = ports.chain(open_ports).chain([0]).collect();
+        let methods: BTreeSet<&str> = rules().flat_map(Rule::named_methods).chain(["*"]).collect();
+        let mut hosts: Vec<Host> = patterns.iter().flat_map(|own| samples(&own.hosts)).collect();
+        hosts.extend(Host::parse("localhost"));
+        hosts.sort_by_cached_key(Host::to_string);
+
+        for (host, &port) in hosts.iter().flat_map(|host| ports.iter().map(move |p| (host, p))) {
+            // A rule on an address also binds the names that lead to it, listed or not.
+            let unreachable = host.name().is_some() && !self.ground(host, port, &[]).allows();
+            if unreachable || self.port_refusal(host, port).is_some() {
+                continue;
+            }
+            let (ours, theirs) = (self.request_rules(host, port), base.request_rules(host, port));
+            let lifted = match base.port_refusal(host, port) {
+                Some(rule) => Some(rule),
+                None => theirs.first().copied().filter(|_| {
+                    ours.is_empty() || methods.iter().any(|method| exceeds(&ours, &theirs, method))
+                }),
+            };
+            if let Some(rule) = lifted {
+                let origin = ours.first().map_or(&rule.origin, |own| &own.origin);
+                found.push(note(format!("loosens the rule \"{}\"", rule.value), origin));
+            }
+        }
+    }
+}
+
+fn exceeds(ours: &[&Sourced<Rule>], theirs: &[&Sourced<Rule>], method: &str) -> bool {
+    let everywhere =
+        |rules: &[&Sourced<Rule>]| rules.iter().any(|rule| rule.value.permits_everywhere(method));
+    let mut paths = ours.iter().flat_map(|rule| rule.value.paths_for(method));
+    let known = |path| {
+        theirs.iter().flat_map(|rule| rule.value.paths_for(method)).any(|old| old.covers(path))
+    };
+    !everywhere(theirs) && (everywhere(ours) || !paths.all(known))
+}
+
+/// Hosts on each side of every edge of the set.
+fn samples(hosts: &Hosts) -> Vec<Host> {
+    const UNUSED: &str = "_0-unused-0_";
+    match hosts {
+        Hosts::Any => Host::parse(UNUSED).into_iter().collect(),
+        Hosts::Domain(name) | Hosts::Exact(name) => {
+            [Host::parse(name), Host::parse(&format!("{UNUSED}.{name}"))]
+                .into_iter()
+                .flatten()
+                .collect()
+        }
+        Hosts::Range(range) => {
+            let step = |address, by: i32| match address {
+                IpAddr::V4(v4) => Ipv4Addr::from(v4.to_bits().wrapping_add_signed(by)).into(),
+                IpAddr::V6(v6) => IpAddr::V6(v6.to_bits().wrapping_add_signed(by.into()).into()),
+            };
+            let (first, last) = (range.network(), range.broadcast());
+            [step(first, -1), first, last, step(last, 1)].map(Host::from).into()
+        }
+    }
+}
+
+/// The entries of `list` that `other` does not have word for word.
+fn absent_from<'a>(
+    list: &'a [Sourced<HostPattern>],
+    other: &'a [Sourced<HostPattern>],
+) -> impl Iterator<Item = &'a Sourced<HostPattern>> {
+    let known: HashSet<&HostPattern> = other.iter().map(|entry| &entry.value).collect();
+    list.iter().filter(move |entry| !known.contains(&entry.value))
+}
+
+fn note(words: String, origin: &Origin) -> Sourced<String> {
+    Sourced::new(words, origin.clone())
+}
