@@ -1,5 +1,6 @@
 //! Runs an AI agent's shells, REPLs and builds in a jail.
 
+pub mod egress;
 mod error;
 pub mod events;
 pub mod plan;

@@ -72,6 +72,12 @@ impl NetworkPolicy {
         self.host_ports.iter().find(|listed| listed.value == port)
     }
 
+    /// Whether the allowlist opens some of the host's loopback.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn lists_loopback(&self) -> bool {
+        self.allowed().iter().any(|entry| entry.value.hosts.is_loopback())
+    }
+
     fn allowed(&self) -> &[Sourced<HostPattern>] {
         self.allowed_domains.as_deref().unwrap_or_default()
     }

@@ -1,0 +1,108 @@
+//! Bodies on their way through, and the proxy's own responses.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::{Request, Response, StatusCode};
+use tokio::sync::Notify;
+
+use super::headers::PROXY_ERROR;
+use crate::egress::failure::Failure;
+use crate::text::printable;
+
+/// How long a server that ignores `Expect` may hold a body up. It is below what clients wait.
+const CONTINUE_PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) enum Payload {
+    /// Passed on frame by frame, trailers included, as fast as the reader takes it.
+    Passing {
+        body: Incoming,
+        held_until: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    },
+    Text(Option<Bytes>),
+}
+
+impl From<Incoming> for Payload {
+    fn from(body: Incoming) -> Self {
+        Self::Passing { body, held_until: None }
+    }
+}
+
+/// Leaves the body unread until the upstream asks for it. Reading it is what sends the client its
+/// own `100 Continue`.
+pub(super) fn hold_until_continue(request: &mut Request<Payload>) {
+    let asked = Arc::new(Notify::new());
+    let tell = asked.clone();
+    hyper::ext::on_informational(request, move |response| {
+        if response.status() == StatusCode::CONTINUE {
+            tell.notify_one();
+        }
+    });
+    if let Payload::Passing { held_until, .. } = request.body_mut() {
+        *held_until = Some(Box::pin(async move {
+            let _ = tokio::time::timeout(CONTINUE_PATIENCE, asked.notified()).await;
+        }));
+    }
+}
+
+impl Body for Payload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match self.get_mut() {
+            Self::Passing { body, held_until } => {
+                if let Some(wait) = held_until {
+                    ready!(wait.as_mut().poll(context));
+                    *held_until = None;
+                }
+                Pin::new(body).poll_frame(context)
+            }
+            Self::Text(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Passing { body, .. } => body.is_end_stream(),
+            Self::Text(text) => text.is_none(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Passing { body, .. } => body.size_hint(),
+            Self::Text(text) => SizeHint::with_exact(text.as_ref().map_or(0, Bytes::len) as u64),
+        }
+    }
+}
+
+/// The line is in the header too, since clients do not show the body of a failed CONNECT.
+pub(super) fn explain(failure: Failure) -> Response<Payload> {
+    let (status, line) = match failure {
+        Failure::Refused(line) => (StatusCode::FORBIDDEN, line),
+        Failure::Malformed(line) => (StatusCode::BAD_REQUEST, line),
+        Failure::Upstream(cause) if cause.kind() == io::ErrorKind::TimedOut => {
+            (StatusCode::GATEWAY_TIMEOUT, cause.to_string())
+        }
+        Failure::Upstream(cause) => (StatusCode::BAD_GATEWAY, cause.to_string()),
+    };
+    let line = format!("vis-jail: {}", printable(line));
+    let ascii: String =
+        line.chars().take(1024).map(|c| if c.is_ascii() { c } else { '?' }).collect();
+    let mut response = Response::new(Payload::Text(Some((line + "\n").into())));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    headers.insert(PROXY_ERROR, ascii.try_into().expect("printable ASCII is a header value"));
+    response
+}

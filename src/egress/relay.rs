@@ -1,0 +1,114 @@
+//! Carries bytes both ways between two sockets, holding no buffer while they are idle.
+
+use std::io;
+use std::pin::pin;
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+
+use super::lock;
+
+/// A read that fills this much is the start of a bulk transfer.
+const CHUNK: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Relay {
+    #[cfg(target_os = "linux")]
+    pipes: super::splice::Pipes,
+    sending: Mutex<usize>,
+    all_sent: Condvar,
+}
+
+/// Held while the jail's side of a connection may have bytes that are not passed on yet.
+pub(super) struct Sending<'a>(&'a Relay);
+
+impl Drop for Sending<'_> {
+    fn drop(&mut self) {
+        let mut sending = lock(&self.0.sending);
+        *sending -= 1;
+        if *sending == 0 {
+            self.0.all_sent.notify_all();
+        }
+    }
+}
+
+/// Which side of a direction failed.
+pub(super) enum Broken {
+    Source,
+    Sink,
+}
+
+impl Relay {
+    pub fn sending(&self) -> Sending<'_> {
+        *lock(&self.sending) += 1;
+        Sending(self)
+    }
+
+    /// Blocks until everything that the jail wrote has been passed on, or until the time is up.
+    pub fn wait_until_sent(&self, limit: Duration) {
+        drop(self.all_sent.wait_timeout_while(lock(&self.sending), limit, |count| *count > 0));
+    }
+
+    /// Ends when both directions have. A half-close is passed on, and so is a reset.
+    pub async fn carry(&self, mut inside: TcpStream, mut outside: TcpStream, sending: Sending<'_>) {
+        let ((inside_read, inside_write), (outside_read, outside_write)) =
+            (inside.split(), outside.split());
+        let ended = {
+            let mut out = pin!(async {
+                let _sending = sending;
+                self.one_way(inside_read, outside_write).await
+            });
+            let mut back = pin!(self.one_way(outside_read, inside_write));
+            let (first, out_ended) = tokio::select! {
+                result = &mut out => (result, true),
+                result = &mut back => (result, false),
+            };
+            match first {
+                Err(Broken::Source) => first,
+                // A peer that stopped reading may still have sent an answer.
+                _ => first.and(if out_ended { back.await } else { out.await }),
+            }
+        };
+        // A clean close would make a cut-off stream look complete.
+        if matches!(ended, Err(Broken::Source)) {
+            reset(&inside);
+            reset(&outside);
+        }
+    }
+
+    async fn one_way(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> Result<(), Broken> {
+        loop {
+            from.readable().await.or(Err(Broken::Source))?;
+            let mut chunk = Vec::with_capacity(CHUNK);
+            // Unlike `try_read`, a short read here tells tokio that the socket is drained.
+            let read = pin!(from.read_buf(&mut chunk));
+            let length = match poll_once(read).await {
+                None => continue,
+                Some(Ok(0)) => return to.shutdown().await.or(Err(Broken::Sink)),
+                Some(result) => result.or(Err(Broken::Source))?,
+            };
+            to.write_all(&chunk).await.or(Err(Broken::Sink))?;
+            #[cfg(target_os = "linux")]
+            if length == CHUNK {
+                self.pipes.drain(from.as_ref(), to.as_ref()).await?;
+            }
+        }
+    }
+}
+
+/// Gives the result if it is ready now.
+async fn poll_once<T>(work: impl Future<Output = io::Result<T>>) -> Option<io::Result<T>> {
+    tokio::select! {
+        biased;
+        result = work => Some(result),
+        () = tokio::task::coop::consume_budget() => None,
+    }
+}
+
+/// Makes the coming close a reset.
+pub(super) fn reset(stream: &TcpStream) {
+    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}

@@ -1,0 +1,77 @@
+//! The host's own view of names and addresses, remembered briefly.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::sync::OnceCell;
+
+use super::lock;
+use crate::policy::network::Host;
+
+/// Long enough to serve a lookup and the connections that follow it. The system's resolver does
+/// not tell how long an answer lives.
+const ANSWER_LIFE: Duration = Duration::from_secs(5);
+const OWN_ADDRESSES_LIFE: Duration = Duration::from_secs(1);
+
+type Addresses = Arc<[IpAddr]>;
+
+#[derive(Default)]
+pub(super) struct Resolver {
+    answers: Mutex<HashMap<Host, (Instant, Arc<OnceCell<Addresses>>)>>,
+    own: Mutex<Option<(Instant, Addresses)>>,
+}
+
+impl Resolver {
+    /// Looks up a host that has been allowed. The answers are not checked yet.
+    pub async fn lookup(&self, host: &Host) -> io::Result<Addresses> {
+        let name = match host.name() {
+            None => return Ok(host.address().into_iter().collect()),
+            Some(_) if host.is_loopback() => {
+                return Ok([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into());
+            }
+            Some(name) => name,
+        };
+        let answer = {
+            let mut answers = lock(&self.answers);
+            if answers.len() == answers.capacity() {
+                answers.retain(|_, (asked, _)| asked.elapsed() < ANSWER_LIFE);
+            }
+            let fresh = || (Instant::now(), Arc::default());
+            let entry = answers.entry(host.clone()).or_insert_with(fresh);
+            if entry.0.elapsed() >= ANSWER_LIFE {
+                *entry = fresh();
+            }
+            entry.1.clone()
+        };
+        let ask = || async {
+            let found = tokio::net::lookup_host((name, 0)).await?;
+            Ok(found.map(|address| address.ip().to_canonical()).collect())
+        };
+        answer.get_or_try_init(ask).await.cloned()
+    }
+
+    pub fn own_addresses(&self) -> Addresses {
+        let mut own = lock(&self.own);
+        if own.as_ref().is_none_or(|(read, _)| read.elapsed() >= OWN_ADDRESSES_LIFE) {
+            // A failure, as when descriptors run out, must not make this machine look foreign.
+            if let Ok(addresses) = own_addresses() {
+                *own = Some((Instant::now(), addresses.into()));
+            }
+        }
+        own.as_ref().map(|(_, addresses)| addresses.clone()).unwrap_or_default()
+    }
+}
+
+/// The addresses of this machine's interfaces, for
+/// [`NetworkPolicy::decide`](crate::policy::network::NetworkPolicy::decide).
+pub fn own_addresses() -> io::Result<Vec<IpAddr>> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    });
+    Ok(addresses.collect())
+}

@@ -1,0 +1,177 @@
+//! The direct lane: a `connect` to anything but the jail's own loopback goes to the gate.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketType, sockopt};
+use tokio::net::TcpStream;
+
+use super::parking::{Parked, Parking};
+use super::{Doorman, RESOLVER, dns};
+use crate::egress::PROXY;
+use crate::egress::failure::Failure;
+use crate::egress::gate::Lane;
+use crate::egress::tunnel::Tunnel;
+use crate::policy::network::Target;
+use crate::sys::notify::{Call, Notifications, Reply, read_memory};
+
+/// How long a non-blocking `connect` is held, so that a refusal or a closed local port gives its
+/// exact error. A later failure reads as a reset.
+const BRIEF_HOLD: Duration = Duration::from_millis(2);
+
+impl Doorman {
+    /// Gives no reply if a task will.
+    pub(super) fn on_connect(&self, call: &Call) -> io::Result<Option<Reply>> {
+        const UNTOUCHED: io::Result<Option<Reply>> = Ok(Some(Reply::Continue));
+        let mut raw = [0; size_of::<libc::sockaddr_in6>()];
+        let length = raw.len().min(call.arguments[2] as u32 as usize);
+        let length = read_memory(call.thread, call.arguments[1], &mut raw[..length])?;
+        let Some(address) = internet_address(&raw[..length]) else { return UNTOUCHED };
+        let target = Target::new(address.ip().into(), address.port());
+        let is_resolver = address == RESOLVER.into();
+        if !is_resolver && self.is_jails_own(&target) {
+            return UNTOUCHED;
+        }
+
+        let socket = self.notifications.descriptor(call)?;
+        let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+        if sockopt::socket_domain(&socket)? != family {
+            return UNTOUCHED;
+        }
+        match sockopt::socket_type(&socket)? {
+            SocketType::STREAM => {}
+            // The resolver is on another port where the jail may not bind a low one.
+            SocketType::DGRAM if is_resolver => {
+                let connected = rustix::net::connect(&socket, &self.resolver.local_addr()?);
+                return Ok(Some(Reply::Return(connected)));
+            }
+            _ => return UNTOUCHED,
+        }
+        let (Some(runtime), Some(parking)) = (self.runtime(), self.parking()) else {
+            return UNTOUCHED;
+        };
+        let parked = match parking.park(socket, address.is_ipv6())? {
+            Ok(parked) => parked,
+            // The call was restarted after a signal, or is asking how the first one went.
+            Err(Err(Errno::ALREADY)) => return UNTOUCHED,
+            Err(outcome) => return Ok(Some(Reply::Return(outcome))),
+        };
+
+        let (gate, notifications) = (self.gate.clone(), self.notifications.clone());
+        let waiting =
+            Waiting { notifications, call: Some(*call), parking: parking.clone(), parked };
+        runtime.spawn(async move {
+            if is_resolver {
+                let (_slot, client) = waiting.until(async { Ok(gate.slot().await) }).await?;
+                return dns::serve_stream(&gate, client).await.ok();
+            }
+            let target = gate.stand_ins.restore(target);
+            let open =
+                async { Ok((gate.slot().await, Tunnel::open(gate, Lane::Direct, target).await?)) };
+            let ((_slot, tunnel), client) = Box::pin(waiting.until(open)).await?;
+            tunnel.carry(client, Vec::new()).await;
+            Some(())
+        });
+        Ok(None)
+    }
+
+    fn is_jails_own(&self, target: &Target) -> bool {
+        let policy = &self.gate.policy;
+        if !target.host.is_loopback() {
+            return target.port == 0 || target.host.address().is_some_and(|ip| ip.is_unspecified());
+        }
+        // Where the allowlist opens all of the host's loopback, a server inside comes first.
+        target.port == PROXY.port()
+            || !policy.decide(target, &[]).is_allowed()
+            || (policy.host_port(target.port).is_none() && self.inbound.is_served(target.port))
+    }
+
+    fn parking(&self) -> Option<&Arc<Parking>> {
+        let warn = |cause: &io::Error| {
+            self.gate
+                .observer
+                .warn(format!("programs that ignore the proxy cannot connect: {cause}"));
+        };
+        let make = || Parking::new(self.sockets.clone()).inspect_err(warn).ok().map(Arc::new);
+        self.parking.get_or_init(make).as_ref()
+    }
+}
+
+/// A `connect` whose socket is parked.
+struct Waiting {
+    notifications: Arc<Notifications>,
+    /// Until it has been answered.
+    call: Option<Call>,
+    parking: Arc<Parking>,
+    parked: Parked,
+}
+
+impl Waiting {
+    /// Ends the program's `connect` the way that `opening` ends.
+    async fn until<T>(
+        mut self,
+        opening: impl Future<Output = Result<T, Failure>>,
+    ) -> Option<(T, TcpStream)> {
+        let mut opening = pin!(opening);
+        let opened = tokio::select! {
+            biased;
+            opened = &mut opening => opened,
+            () = tokio::time::sleep(BRIEF_HOLD), if !self.parked.waits_for_ever() => {
+                self.release();
+                opening.await
+            }
+        };
+        let failure = match opened {
+            Ok(opened) => match self.parking.join(&self.parked).await {
+                Ok(client) => {
+                    self.release();
+                    return Some((opened, client));
+                }
+                Err(cause) => cause.kind(),
+            },
+            Err(failure) => failure.kind(),
+        };
+        match self.call {
+            Some(call) => {
+                self.parked.withdraw();
+                self.notifications.reply(&call, Reply::Return(Err(errno(failure))));
+            }
+            None => self.parked.abandon(),
+        }
+        None
+    }
+
+    /// Lets the call go on. The kernel ignores its address now, since the socket is connecting.
+    fn release(&mut self) {
+        let in_progress = Reply::Return(Err(Errno::INPROGRESS));
+        if let Some(call) = self.call.take() {
+            let reply = if self.parked.nonblocking { in_progress } else { Reply::Continue };
+            self.notifications.reply(&call, reply);
+        }
+    }
+}
+
+fn errno(failure: io::ErrorKind) -> Errno {
+    match failure {
+        io::ErrorKind::PermissionDenied => Errno::ACCESS,
+        io::ErrorKind::ConnectionRefused => Errno::CONNREFUSED,
+        io::ErrorKind::TimedOut => Errno::TIMEDOUT,
+        io::ErrorKind::NetworkUnreachable => Errno::NETUNREACH,
+        _ => Errno::HOSTUNREACH,
+    }
+}
+
+/// Reads a `sockaddr_in` or a `sockaddr_in6`.
+fn internet_address(raw: &[u8]) -> Option<SocketAddr> {
+    let (&[family_0, family_1, port_0, port_1], rest) = raw.split_first_chunk()?;
+    let address = match u16::from_ne_bytes([family_0, family_1]).into() {
+        libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
+        _ => return None,
+    };
+    Some(SocketAddr::new(address, u16::from_be_bytes([port_0, port_1])))
+}

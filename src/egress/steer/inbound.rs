@@ -1,0 +1,167 @@
+//! Inbound ports. The host's port is claimed when the command listens, and given back when the
+//! command's server closes.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::event::epoll;
+use rustix::net::AddressFamily;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use super::parking::{local_address, tcp_socket};
+use super::{Doorman, JailSockets};
+use crate::egress::dial::in_time;
+use crate::egress::gate::{Gate, MAX_CONNECTIONS};
+use crate::egress::{lock, proxy, relay};
+use crate::policy::network::Target;
+use crate::sys::notify::Call;
+
+const CLOSE_CHECK: Duration = Duration::from_millis(200);
+
+/// The jail's listening sockets, on the ports where they matter.
+#[derive(Default)]
+pub(super) struct Inbound(Mutex<HashMap<u16, Servers>>);
+
+struct Servers {
+    /// An epoll set forgets a socket when it closes, and does not keep it open as a copy would.
+    open: OwnedFd,
+    addresses: Vec<SocketAddr>,
+    claimed: bool,
+}
+
+impl Servers {
+    fn any_open(&self) -> bool {
+        let listing =
+            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.open.as_raw_fd()));
+        listing.map_or(true, |listing| listing.contains("tfd:"))
+    }
+}
+
+impl Inbound {
+    /// Whether a server inside listens on the port.
+    pub fn is_served(&self, port: u16) -> bool {
+        lock(&self.0).get(&port).is_some_and(Servers::any_open)
+    }
+}
+
+impl Doorman {
+    pub(super) fn on_listen(&self, call: &Call) -> io::Result<()> {
+        let policy = &self.gate.policy;
+        if policy.inbound_ports.is_empty() && !policy.lists_loopback() {
+            return Ok(());
+        }
+        let socket = self.notifications.descriptor(call)?;
+        local_address(&socket)?;
+        // The server must be ready before the host's first client, and may not have a port yet.
+        rustix::net::listen(&socket, call.arguments[1] as i32)?;
+        let mut address = local_address(&socket)?;
+        let port = address.port();
+        let is_inbound = policy.inbound_ports.iter().any(|listed| listed.value == port);
+        if !is_inbound
+            && !policy.decide(&Target::new(loopback(false).into(), port), &[]).is_allowed()
+        {
+            return Ok(());
+        }
+        if address.ip().is_unspecified() {
+            address.set_ip(loopback(address.is_ipv6()));
+        }
+
+        let mut ports = lock(&self.inbound.0);
+        ports.retain(|_, servers| servers.claimed || servers.any_open());
+        let open = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let servers =
+            ports.entry(port).or_insert(Servers { open, addresses: Vec::new(), claimed: false });
+        epoll::add(
+            &servers.open,
+            &socket,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::empty(),
+        )?;
+        if !servers.addresses.contains(&address) {
+            servers.addresses.push(address);
+        }
+        if is_inbound && !servers.claimed {
+            let warn = |cause: &io::Error| {
+                let message = format!("cannot open inbound port {port} on the host: {cause}");
+                self.gate.observer.warn(message);
+            };
+            servers.claimed = self.claim(port).inspect_err(warn).is_ok();
+        }
+        Ok(())
+    }
+
+    fn claim(&self, port: u16) -> io::Result<()> {
+        let runtime = self.runtime().ok_or(io::ErrorKind::Other)?;
+        let _entered = runtime.enter();
+        let v4 = listen_on_host(TcpSocket::new_v4()?, false, port)?;
+        let v6 = match TcpSocket::new_v6().and_then(|socket| listen_on_host(socket, true, port)) {
+            // `localhost` would reach another program's server, depending on the client.
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(cause),
+            listener => listener.ok(),
+        };
+        let (gate, sockets, inbound) =
+            (self.gate.clone(), self.sockets.clone(), self.inbound.clone());
+        runtime.spawn(Arc::new(Forwarder { gate, sockets, inbound, port }).serve(v4, v6));
+        Ok(())
+    }
+}
+
+fn loopback(ipv6: bool) -> IpAddr {
+    if ipv6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
+}
+
+fn listen_on_host(socket: TcpSocket, ipv6: bool, port: u16) -> io::Result<TcpListener> {
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::new(loopback(ipv6), port))?;
+    socket.listen(MAX_CONNECTIONS as u32)
+}
+
+struct Forwarder {
+    gate: Arc<Gate>,
+    sockets: Arc<dyn JailSockets>,
+    inbound: Arc<Inbound>,
+    port: u16,
+}
+
+impl Forwarder {
+    async fn serve(self: Arc<Self>, v4: TcpListener, v6: Option<TcpListener>) {
+        let mut check = tokio::time::interval(CLOSE_CHECK);
+        loop {
+            let client = tokio::select! {
+                client = proxy::accept(&v4) => client,
+                Some(client) = async { Some(proxy::accept(v6.as_ref()?).await) } => client,
+                _ = check.tick() => {
+                    let mut ports = lock(&self.inbound.0);
+                    if ports.get(&self.port).is_some_and(Servers::any_open) {
+                        continue;
+                    }
+                    // Under the lock, so that the next `listen` finds the host's port free.
+                    ports.remove(&self.port);
+                    return drop((v4, v6));
+                }
+            };
+            let (slot, forwarder) = (self.gate.slot().await, self.clone());
+            tokio::spawn(async move {
+                let _slot = slot;
+                forwarder.forward(client).await;
+            });
+        }
+    }
+
+    async fn forward(&self, client: TcpStream) {
+        let addresses =
+            lock(&self.inbound.0).get(&self.port).map(|servers| servers.addresses.clone());
+        for address in addresses.unwrap_or_default() {
+            let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+            let connect = async { tcp_socket(&*self.sockets, family)?.connect(address).await };
+            if let Ok(server) = in_time(connect).await {
+                return self.gate.relay.carry(server, client, self.gate.relay.sending()).await;
+            }
+        }
+        relay::reset(&client);
+    }
+}

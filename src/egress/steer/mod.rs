@@ -1,0 +1,224 @@
+//! Serves a jail that has a network namespace of its own, from outside it.
+//!
+//! That namespace holds only loopback, and it is the boundary. Steering merely gives programs
+//! that ignore the proxy a way to the gate, so a command that tricks it gains nothing.
+
+mod direct;
+mod dns;
+mod inbound;
+mod parking;
+mod records;
+
+use std::cell::OnceCell;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+use super::gate::{Gate, MAX_CONNECTIONS};
+use super::proxy;
+use crate::plan::layout::GeneratedFile;
+use crate::sys::notify::{Notifications, Reply};
+use inbound::Inbound;
+use parking::Parking;
+
+/// Where the jail's DNS listens inside.
+pub(crate) const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53);
+/// How long a finished jail's last bytes may wait for a slow server.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// The launcher's hold on a jail's network namespace.
+pub(crate) struct Doorway {
+    /// Listening on [`PROXY`](super::PROXY) inside.
+    pub proxy: TcpListener,
+    /// Bound to [`RESOLVER`] inside, or to another port there if 53 is not permitted.
+    pub resolver: UdpSocket,
+    /// The seccomp listener for `connect` and `listen`.
+    pub notifications: OwnedFd,
+    pub sockets: Arc<dyn JailSockets>,
+    /// Sees any other call that the filter sends, before the call goes on.
+    pub other_calls: Option<Arc<OtherCalls>>,
+}
+
+/// Takes the calling thread's id, the call's number and its arguments.
+pub(crate) type OtherCalls = dyn Fn(u32, i64, [u64; 6]) + Send + Sync;
+
+/// Makes sockets that belong to the jail's network namespace.
+pub(crate) trait JailSockets: Send + Sync {
+    fn socket(&self, family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd>;
+}
+
+/// Serves a jail's network until it is dropped, which returns at once.
+pub(crate) struct Serving {
+    gate: Arc<Gate>,
+    stop: Arc<OwnedFd>,
+}
+
+impl Serving {
+    pub(super) fn start(gate: Arc<Gate>, doorway: Doorway) -> io::Result<Self> {
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let serving = Self { gate: gate.clone(), stop: stop.clone() };
+        let doorman = move || Doorman::new(gate, doorway).watch(&stop);
+        std::thread::Builder::new().name("vis-jail-door".into()).spawn(doorman)?;
+        Ok(serving)
+    }
+
+    /// Call it after the jail's last process has ended. Outside, the kernel would go on sending
+    /// what a program wrote just before it exited; here the launcher has to.
+    pub(crate) fn finish(&self) {
+        self.gate.relay.wait_until_sent(LINGER);
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
+    }
+}
+
+/// Answers notifications on a thread of its own, so that a busy proxy never delays a local
+/// `connect`, and starts the proxy when it is first needed.
+struct Doorman {
+    gate: Arc<Gate>,
+    proxy: TcpListener,
+    resolver: UdpSocket,
+    notifications: Arc<Notifications>,
+    sockets: Arc<dyn JailSockets>,
+    other_calls: Option<Arc<OtherCalls>>,
+    parking: OnceCell<Option<Arc<Parking>>>,
+    inbound: Arc<Inbound>,
+    /// Dropping the sender ends the runtime.
+    runtime: OnceCell<Option<(Handle, oneshot::Sender<()>)>>,
+}
+
+impl Doorman {
+    fn new(gate: Arc<Gate>, doorway: Doorway) -> Self {
+        let Doorway { proxy, resolver, notifications, sockets, other_calls } = doorway;
+        let notifications = Arc::new(Notifications::new(notifications));
+        let (parking, runtime, inbound) = Default::default();
+        Self {
+            gate,
+            proxy,
+            resolver,
+            notifications,
+            sockets,
+            other_calls,
+            parking,
+            inbound,
+            runtime,
+        }
+    }
+
+    fn watch(self, stop: &OwnedFd) {
+        // Signals are the host program's to take, and `splice` has no way to suppress SIGPIPE.
+        let _ = nix::sys::signal::SigSet::all().thread_block();
+        loop {
+            let all = [
+                stop.as_fd(),
+                self.notifications.as_fd(),
+                self.proxy.as_fd(),
+                self.resolver.as_fd(),
+            ];
+            let mut watched = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let count = if self.runtime.get().is_some() { 2 } else { 4 };
+            if poll(&mut watched[..count], None).is_err() {
+                continue;
+            }
+            let [stopped, calls, clients, queries] = watched.map(|fd| fd.revents());
+            if calls.contains(PollFlags::IN) {
+                self.answer();
+            } else if !calls.is_empty() {
+                // The jail is empty. What it left in tunnels flows on until the stop.
+                while poll(&mut [PollFd::new(stop, PollFlags::IN)], None).is_err() {}
+                return;
+            }
+            if !stopped.is_empty() {
+                return;
+            }
+            if !(clients | queries).is_empty() {
+                self.runtime();
+            }
+        }
+    }
+
+    fn answer(&self) {
+        let Ok(call) = self.notifications.receive() else { return };
+        let reply = match call.number {
+            libc::SYS_connect => self.on_connect(&call),
+            libc::SYS_listen => self.on_listen(&call).map(|()| Some(Reply::Continue)),
+            number => {
+                if let Some(see) = &self.other_calls {
+                    see(call.thread as u32, number, call.arguments);
+                }
+                Ok(Some(Reply::Continue))
+            }
+        };
+        // Whatever is wrong with the call, the kernel has the right error for it.
+        if let Some(reply) = reply.unwrap_or(Some(Reply::Continue)) {
+            self.notifications.reply(&call, reply);
+        }
+    }
+
+    fn runtime(&self) -> Option<&Handle> {
+        let started = self.runtime.get_or_init(|| {
+            let warn = |cause: &io::Error| {
+                self.gate.observer.warn(format!("cannot start the egress proxy: {cause}"));
+                // Clients then fail at once, where they would have waited for ever.
+                let _ = rustix::net::shutdown(&self.proxy, rustix::net::Shutdown::Both);
+            };
+            self.start_runtime().inspect_err(warn).ok()
+        });
+        started.as_ref().map(|(handle, _)| handle)
+    }
+
+    fn start_runtime(&self) -> io::Result<(Handle, oneshot::Sender<()>)> {
+        make_room_for_connections();
+        let runtime =
+            Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+        let handle = runtime.handle().clone();
+        let _entered = handle.enter();
+        self.proxy.set_nonblocking(true)?;
+        self.resolver.set_nonblocking(true)?;
+        handle.spawn(proxy::serve(self.gate.clone(), self.proxy.try_clone()?.try_into()?));
+        handle
+            .spawn(dns::serve_datagrams(self.gate.clone(), self.resolver.try_clone()?.try_into()?));
+
+        let (stop, stopped) = oneshot::channel();
+        std::thread::Builder::new().name("vis-jail-proxy".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+            // A lookup or a question may be blocked for a long time yet.
+            runtime.shutdown_background();
+        })?;
+        Ok((handle.clone(), stop))
+    }
+}
+
+/// Each connection takes two descriptors, and the soft limit is often 1,024.
+fn make_room_for_connections() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(16 * MAX_CONNECTIONS as u64);
+    if limit.current.is_some_and(|current| current < wanted) {
+        limit.current = Some(wanted);
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}
+
+/// The files that send the jail's lookups to its own DNS. The host's `hosts` file stays private,
+/// and its names still resolve once they are allowed.
+pub(super) fn resolver_files() -> [GeneratedFile; 3] {
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy();
+    let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {name}\n");
+    let resolver = format!("nameserver {}\noptions edns0 timeout:15 attempts:2\n", RESOLVER.ip());
+    let sources = "passwd: files\ngroup: files\nhosts: files dns\nnetworks: files\n\
+                   protocols: files\nservices: files\n";
+    [("/etc/hosts", hosts), ("/etc/resolv.conf", resolver), ("/etc/nsswitch.conf", sources.into())]
+        .map(|(path, content)| GeneratedFile { path: path.into(), content: content.into() })
+}
