@@ -16,7 +16,7 @@ use rustls::{ClientConfig, ServerConfig};
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
-use crate::plan::Plan;
+use crate::egress::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Launcher;
 use crate::policy::network::Host;
