@@ -1,6 +1,8 @@
 //! What may be read, written and run.
 
-mod pattern;
+pub(crate) mod denies;
+pub(crate) mod pattern;
+pub(crate) mod rules;
 mod widen;
 pub(crate) mod wildcard;
 

@@ -39,7 +39,8 @@ impl PathPattern {
             None if path.starts_with('/') => (Path::new("/"), path),
             None => (anchor, path),
         };
-        let segments = segments(base, rest, true)
+        let subtree = if exception { "/**" } else { "" };
+        let segments = segments(base, &format!("{rest}{subtree}"), true)
             .map_err(|problem| format!("\"{text}\" is not a valid pattern: {problem}"))?;
         Ok(Self { text: text.into(), segments, exception, folders_only: false })
     }

@@ -72,11 +72,17 @@ impl FilePolicy {
         found
     }
 
-    /// Only the very same path counts: one below it may be a link that leads anywhere.
+    /// A path below a root may be a link that leads anywhere, so only the root itself counts.
+    /// Links in the workspace grant nothing, so there a read-only root only narrows.
     fn already_gives(&self, root: &Root) -> bool {
-        self.roots.iter().map(|theirs| &theirs.value).any(|theirs| {
-            theirs.path == root.path && theirs.access >= root.access && theirs.draft >= root.draft
-        })
+        let in_workspace = self.workspace.iter().any(|it| root.path.starts_with(&it.value.path))
+            && !root.path.components().any(|part| part == std::path::Component::ParentDir);
+        (in_workspace && root.access == Access::ReadOnly)
+            || self.roots.iter().map(|theirs| &theirs.value).any(|theirs| {
+                theirs.path == root.path
+                    && theirs.access >= root.access
+                    && theirs.draft >= root.draft
+            })
     }
 
     /// A root that is read-only, or kept from drafts, also restricts a grant around it.

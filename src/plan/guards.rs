@@ -1,0 +1,303 @@
+//! The protected and the reported files: those that tools on the host run or obey.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::covers::Wanted;
+use super::git::GitDirs;
+use super::git::config::ConfigFile;
+use super::git::repository::{self, Explorer};
+use super::hostile;
+use super::layout::CoverKind;
+use super::resolve::{Resolver, Stamp};
+use super::survey::Survey;
+use crate::error::Error;
+use crate::policy::files::denies::{Denial, Denies};
+use crate::policy::files::rules::FileRules;
+
+const PROJECT_FILES: &[&str] = &["vis.yml", "vis.yaml", "vis-jail.yml", "vis-jail.yaml", ".vis"];
+const JAIL_CONFIG: &str = "jail config";
+const REPORTED: &[(&str, &str)] = &[
+    (".envrc", "direnv runs it"),
+    (".mcp.json", "agents start the servers that it lists"),
+    (".vscode/tasks.json", "VS Code runs the tasks in it"),
+    (".vscode/settings.json", "VS Code runs programs that it names"),
+    (".codex/config.toml", "Codex obeys it"),
+];
+/// The config files in force come first. The rest are other projects', and there may be thousands.
+const CONFIG_FILES_ALWAYS_FOLLOWED: usize = 32;
+
+/// What is done about a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Duty {
+    /// Protected, also if it appears later.
+    Protect,
+    /// Protected if it exists.
+    Existing,
+    /// Protected if it exists, and moved aside if it appears: by then its content is the jail's.
+    Obeyed,
+    /// Moved aside whenever it is there.
+    Forbidden,
+    /// A link that must keep pointing where it does.
+    Pin,
+    /// Reported at exit if it changed.
+    Report,
+    /// An absent `.git`, looked over at exit if it has appeared.
+    Inspect,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Listed {
+    pub path: PathBuf,
+    pub what: &'static str,
+    pub duty: Duty,
+}
+
+/// One real path that is kept as it is for the whole run.
+#[derive(Clone, Debug)]
+pub(crate) struct Guard {
+    pub response: Response,
+    pub what: &'static str,
+    /// The path that `unprotect` would take.
+    pub lifted_by: Option<PathBuf>,
+    /// What was there when it was last seen to.
+    pub stamp: Option<Stamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Response {
+    Cover(CoverKind),
+    MoveAside,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Guards {
+    /// Absent paths too.
+    pub kept: BTreeMap<PathBuf, Guard>,
+    pub(super) reported: Vec<(Listed, Option<Stamp>)>,
+}
+
+/// All that is needed to list the guards, at launch and again when the host edits a git config.
+pub(super) struct Sources {
+    home: PathBuf,
+    fixed: Vec<Listed>,
+    /// A repository made during the run stays the jail's own, so these are settled at launch.
+    checkouts: Vec<PathBuf>,
+    global_git: Vec<ConfigFile>,
+    unprotect: Denies,
+    /// In a linked worktree, `.git/config` is how the user names the shared config.
+    git_alias: Option<(PathBuf, PathBuf)>,
+    /// Writable folders, each with its git index if it has one.
+    pub folders: Vec<(PathBuf, Option<(PathBuf, Option<Stamp>)>)>,
+}
+
+impl Sources {
+    pub(super) fn new(
+        survey: &mut Survey,
+        global_git: Vec<ConfigFile>,
+        pinned: Vec<PathBuf>,
+    ) -> Self {
+        let (files, launcher) = (&survey.policy.files, &survey.policy.launcher);
+        let writable: Vec<_> = survey
+            .rules
+            .grants
+            .keys()
+            .filter(|it| survey.rules.is_writable_ground(it) && !survey.files.contains(*it))
+            .cloned()
+            .collect();
+        let mut fixed = Vec::new();
+        let mut list = |path: PathBuf, what, duty| fixed.push(Listed { path, what, duty });
+
+        let vis = launcher.home.join(".vis");
+        for (place, path) in files.config_files.iter().enumerate() {
+            if place < CONFIG_FILES_ALWAYS_FOLLOWED
+                || writable.iter().chain([&vis]).any(|it| path.starts_with(it))
+            {
+                list(path.clone(), JAIL_CONFIG, Duty::Protect);
+            }
+        }
+        files
+            .deny_read_from
+            .iter()
+            .for_each(|it| list(it.value.clone(), "a deny_read_from file", Duty::Protect));
+        global_git.iter().for_each(|it| list(it.path.clone(), repository::CONFIG, Duty::Obeyed));
+        pinned.into_iter().for_each(|link| list(link, "a link to a restricted folder", Duty::Pin));
+
+        let workspace = files.workspace.as_ref().map(|it| it.value.path.as_path());
+        let (mut checkouts, mut folders, mut git_alias) = (Vec::new(), Vec::new(), None);
+        for folder in &writable {
+            for path in PROJECT_FILES
+                .iter()
+                .map(|name| folder.join(name))
+                .filter(|it| *it != survey.vis.real)
+            {
+                match Stamp::at(&path) {
+                    Some(_) => list(path, JAIL_CONFIG, Duty::Protect),
+                    None => list(path, "it sets the policy of later jails", Duty::Report),
+                }
+            }
+            REPORTED.iter().for_each(|(path, what)| list(folder.join(path), what, Duty::Report));
+            agent_settings(folder).for_each(|path| list(path, AGENT_SETTINGS, Duty::Report));
+
+            let dirs = GitDirs::of(&mut survey.resolver, folder);
+            let index = dirs.as_ref().map(|dirs| dirs.own.real.join("index"));
+            folders.push((folder.clone(), index.map(|index| (index.clone(), Stamp::at(&index)))));
+            if dirs.is_some() || !survey.resolver.follow(&folder.join(".git")).is_absent() {
+                checkouts.push(folder.clone());
+            } else {
+                list(folder.join(".git"), "a new repository", Duty::Inspect);
+            }
+            if let Some(dirs) = dirs.filter(|_| workspace == Some(folder)) {
+                git_alias = Some((dirs.common.real, folder.join(".git")));
+            }
+        }
+        // A repository around a writable folder may keep its hooks or its includes inside it.
+        let around: HashSet<_> = writable.iter().flat_map(|it| it.ancestors().skip(1)).collect();
+        checkouts.extend(
+            around
+                .into_iter()
+                .filter(|it| Stamp::at(&it.join(".git")).is_some())
+                .map(Path::to_owned),
+        );
+
+        let mut unprotect = Denies::default();
+        unprotect.add("unprotect", Denial::Write, &files.unprotect);
+        Self {
+            home: launcher.home.clone(),
+            fixed,
+            checkouts,
+            global_git,
+            unprotect,
+            git_alias,
+            folders,
+        }
+    }
+
+    pub(super) fn guards(
+        &self,
+        resolver: &mut Resolver,
+        rules: &FileRules,
+    ) -> Result<Guards, Error> {
+        let mut explorer = Explorer {
+            resolver,
+            home: &self.home,
+            global: &self.global_git,
+            is_unprotected: &|path| self.is_lifted(path),
+            found: self.fixed.clone(),
+            seen: HashSet::new(),
+        };
+        self.checkouts.iter().try_for_each(|checkout| explorer.explore(checkout))?;
+        let (listed, mut guards, mut seen) = (explorer.found, Guards::default(), HashSet::new());
+        for listed in listed.iter().filter(|it| seen.insert(it.path.as_os_str())) {
+            let liftable =
+                !listed.path.starts_with(self.home.join(".vis")) && listed.duty != Duty::Pin;
+            if liftable && self.is_lifted(&listed.path) {
+                continue;
+            }
+            let lifted_by = liftable.then(|| self.as_the_user_names(&listed.path));
+            guards.add(listed, lifted_by, resolver, rules);
+        }
+        Ok(guards)
+    }
+
+    pub(super) fn is_lifted(&self, path: &Path) -> bool {
+        let lifts = |path: &Path| self.unprotect.rule_for(path, true).is_some();
+        !self.unprotect.rules.is_empty() && (lifts(path) || lifts(&self.as_the_user_names(path)))
+    }
+
+    fn as_the_user_names(&self, path: &Path) -> PathBuf {
+        let renamed = self
+            .git_alias
+            .as_ref()
+            .and_then(|(real, name)| Some(name.join(path.strip_prefix(real).ok()?)));
+        renamed.unwrap_or_else(|| path.into())
+    }
+}
+
+impl Guard {
+    pub(super) fn for_limit(path: &Path, denial: Denial) -> Self {
+        Self {
+            response: Response::Cover(denial.into()),
+            what: "a denied path",
+            lifted_by: None,
+            stamp: Stamp::at(path),
+        }
+    }
+
+    /// Its cover, if there is something to cover.
+    pub(super) fn wanted(&self, path: &Path) -> Option<Wanted> {
+        match self.response {
+            Response::Cover(kind) if self.stamp.is_some() => Some(Wanted::new(path.into(), kind)),
+            _ => None,
+        }
+    }
+}
+
+impl Guards {
+    fn add(
+        &mut self,
+        listed: &Listed,
+        lifted_by: Option<PathBuf>,
+        resolver: &mut Resolver,
+        rules: &FileRules,
+    ) {
+        if matches!(listed.duty, Duty::Report | Duty::Inspect) {
+            if rules.is_writable_ground(&listed.path) {
+                self.reported.push((listed.clone(), content_stamp(&listed.path)));
+            }
+            return;
+        }
+        let mut keep = |path: &Path, response, exists: bool| {
+            let is_stronger = self
+                .kept
+                .get(path)
+                .is_none_or(|it| it.response == Response::Cover(CoverKind::Pinned));
+            if is_stronger && rules.is_writable_ground(path) {
+                let stamp = exists.then(|| Stamp::at(path)).flatten();
+                self.kept.insert(
+                    path.into(),
+                    Guard { response, what: listed.what, lifted_by: lifted_by.clone(), stamp },
+                );
+            }
+        };
+        let (pin, protect) =
+            (Response::Cover(CoverKind::Pinned), Response::Cover(CoverKind::ReadOnly));
+        let trail = resolver.follow(&listed.path);
+        if let Some(locked) = &trail.blocked_at {
+            // Read-only also means that the jail cannot unlock it.
+            keep(locked, protect, true);
+        }
+        match listed.duty {
+            Duty::Pin => return keep(&listed.path, pin, true),
+            Duty::Forbidden if trail.blocked_at.is_none() => {
+                return keep(&listed.path, Response::MoveAside, false);
+            }
+            _ => trail.links.iter().for_each(|link| keep(&link.path, pin, true)),
+        }
+        // A `core.hooksPath` of `.` must not make the whole checkout read-only.
+        let is_a_root = trail.is_folder()
+            && rules.grants.contains_key(&trail.real)
+            && listed.what != JAIL_CONFIG;
+        match (listed.duty, trail.kind) {
+            _ if trail.blocked_at.is_some() || is_a_root => {}
+            (_, Some(_)) => keep(&trail.real, protect, true),
+            (Duty::Protect, None) => keep(&trail.real, protect, false),
+            (Duty::Obeyed, None) => keep(&trail.real, Response::MoveAside, false),
+            _ => {}
+        }
+    }
+}
+
+/// The stamp of what a path leads to.
+pub(super) fn content_stamp(path: &Path) -> Option<Stamp> {
+    rustix::fs::stat(path).ok().as_ref().map(Stamp::of)
+}
+
+pub(super) const AGENT_SETTINGS: &str = "Claude Code runs the hooks in it";
+
+/// `.claude/settings*.json`.
+pub(super) fn agent_settings(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_settings = |name: &[u8]| name.starts_with(b"settings") && name.ends_with(b".json");
+    let entries = hostile::entries(&folder.join(".claude"));
+    entries.filter(move |it| is_settings(it.file_name().as_encoded_bytes())).map(|it| it.path())
+}

@@ -1,0 +1,87 @@
+//! Reading and changing files where a jail may have planted links, FIFOs or huge files.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{FchmodatFlags, fchmodat};
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+/// The most that is read from a settings file of another tool.
+const MOST_BYTES: u64 = 8 << 20;
+const ASIDE: &str = ".moved-by-vis-jail";
+
+/// Opens a path that has no link anywhere in it.
+pub(super) fn open_exactly(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let flags = flags | OFlags::CLOEXEC;
+    #[cfg(target_os = "linux")]
+    {
+        let resolve = rustix::fs::ResolveFlags::NO_SYMLINKS;
+        rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), resolve)
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let no_links = OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as _);
+        rustix::fs::open(path, flags | no_links, Mode::empty())
+    }
+}
+
+/// Reads a regular file of bounded size, at a path with no links.
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let file = File::from(open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MOST_BYTES {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 8 MiB"));
+    }
+    let mut content = Vec::with_capacity(metadata.len() as usize);
+    file.take(metadata.len()).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+/// The entries of a folder, or none if it cannot be listed.
+pub(super) fn entries(folder: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
+}
+
+/// The folder that holds a path, and the path's name in it.
+pub(super) fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    #[cfg(target_os = "linux")]
+    const FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::PATH);
+    #[cfg(not(target_os = "linux"))]
+    const FLAGS: OFlags = OFlags::DIRECTORY;
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    Ok((open_exactly(parent, FLAGS)?, name))
+}
+
+/// Gives the owner back the use of a folder.
+pub(super) fn unlock(folder: &Path) -> io::Result<()> {
+    let (parent, name) = open_parent(folder)?;
+    let mode = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode | 0o700;
+    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
+    Ok(fchmodat(&parent, name, mode, FchmodatFlags::NoFollowSymlink)?)
+}
+
+/// Renames a path to a name that nothing acts on, so that nothing is lost.
+pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
+    let (parent, name) = open_parent(path)?;
+    let rename = |suffix: String| {
+        let mut aside = OsString::from(name);
+        aside.push(suffix);
+        rustix::fs::renameat_with(&parent, name, &parent, &aside, RenameFlags::NOREPLACE)?;
+        Ok(path.with_file_name(aside))
+    };
+    match rename(ASIDE.into()) {
+        Err(Errno::EXIST | Errno::ACCESS) => {
+            unlock(path.parent().unwrap_or(path))?;
+            // The jail cannot guess this name, so it cannot have taken it.
+            Ok(rename(super::private::unique_name(ASIDE))?)
+        }
+        other => Ok(other?),
+    }
+}

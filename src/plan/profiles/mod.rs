@@ -1,0 +1,283 @@
+//! Toolchain profiles: the folders, variables and registries that each toolchain needs.
+
+mod format;
+mod search_path;
+pub(super) mod settings;
+
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::ground::Ground;
+use super::hostile;
+use super::resolve::{self, Resolver, Trail};
+use super::roots::{self, Special};
+use super::survey::Survey;
+use crate::policy::files::wildcard::Wildcard;
+use crate::policy::{Launcher, Origin};
+use format::{Profile, Settings};
+use search_path::SearchPath;
+
+/// Where the carried-over settings files lie in the jail.
+const SETTINGS_FOLDER: &str = "/run/vis-jail/settings";
+
+type Profiles = Vec<(String, Profile)>;
+
+fn built_in() -> Profiles {
+    postcard::from_bytes(include_bytes!(concat!(env!("OUT_DIR"), "/toolchains.bin")))
+        .expect("the build script wrote this table")
+}
+
+/// The built-in profiles and the user's. One of the user's adds to a built-in one of its name.
+fn all(launcher: &Launcher, ground: &Ground, mut problem: impl FnMut(&str, String)) -> Profiles {
+    let mut profiles = built_in();
+    let mut files: Vec<_> =
+        hostile::entries(&launcher.home.join(".vis/profiles")).map(|it| it.path()).collect();
+    files.sort();
+    for path in
+        files.iter().filter(|it| it.extension().is_some_and(|it| it == "yml" || it == "yaml"))
+    {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        match read_profile(path, launcher, ground) {
+            Ok(mut profile) => {
+                if let Some((_, known)) = profiles.iter().find(|(known, _)| *known == name) {
+                    profile.programs.extend(
+                        known.programs.iter().filter(|_| !known.programs.is_empty()).cloned(),
+                    );
+                }
+                profiles.push((name.into(), profile));
+            }
+            Err(error) => {
+                problem(&name, format!("the profile {} cannot be used: {error}", path.display()))
+            }
+        }
+    }
+    profiles
+}
+
+fn read_profile(path: &Path, launcher: &Launcher, ground: &Ground) -> Result<Profile, String> {
+    // No jail can write this folder, even where it can write around it. A link may lead out of it.
+    let trail = resolve::follow(path);
+    if !trail.real.starts_with(resolve::follow(&launcher.home.join(".vis")).real.join("profiles"))
+        && ground.touches(&trail)
+    {
+        return Err("it links to a folder that a jail can write".into());
+    }
+    let content = hostile::read(&trail.real).map_err(|error| error.to_string())?;
+    let profile: Option<Profile> =
+        serde_saphyr::from_slice(&content).map_err(|error| error.to_string())?;
+    Ok(profile.unwrap_or_default())
+}
+
+fn ground_of(launcher: &Launcher) -> Ground {
+    Ground::new(&resolve::follow(&launcher.state_dir).real)
+}
+
+fn named(name: &str, launcher: &Launcher, ground: &Ground) -> Result<Vec<Profile>, String> {
+    let mut problem = None;
+    let profiles = all(launcher, ground, |broken, error| {
+        problem = problem.take().or((broken == name).then_some(error))
+    });
+    let (found, others): (Vec<_>, Vec<_>) =
+        profiles.into_iter().partition(|(known, _)| known == name);
+    if found.is_empty() && problem.is_none() {
+        let known: Vec<_> = others.into_iter().map(|(name, _)| name).collect();
+        problem =
+            Some(format!("there is no profile \"{name}\"; the profiles are {}", known.join(", ")));
+    }
+    problem.map_or(Ok(found.into_iter().map(|(_, profile)| profile).collect()), Err)
+}
+
+/// The hosts that naming a profile allows: its public registry, and those that the user configured.
+pub(crate) fn hosts(name: &str, launcher: &Launcher) -> Result<Vec<String>, String> {
+    let ground = ground_of(launcher);
+    let mut hosts = Vec::new();
+    for profile in named(name, launcher, &ground)? {
+        let usable = |trail: &Trail| !ground.touches(trail);
+        let files = profile
+            .settings
+            .iter()
+            .filter_map(|it| read_settings(it, launcher, &mut Resolver::default(), usable));
+        let variables = registry_variables(&profile, launcher).map(|(_, value)| value);
+        let configured: Vec<_> = files.chain(variables).collect();
+        let configured = configured
+            .iter()
+            .flat_map(|text| settings::hosts_in(text))
+            .map(|host| format!("={host}"));
+        hosts
+            .extend(configured.filter(|it| crate::policy::network::HostPattern::parse(it).is_ok()));
+        hosts.extend(profile.hosts);
+    }
+    Ok(hosts)
+}
+
+/// What naming a profile gives beyond hosts, in plain words.
+pub(crate) fn widens(name: &str, launcher: &Launcher) -> Option<String> {
+    let profiles = named(name, launcher, &ground_of(launcher)).ok()?;
+    let gives = profiles.into_iter().filter(|it| it.programs.is_empty()).filter_map(|it| {
+        let all =
+            [it.read, it.copy, it.sockets, it.devices, it.pass, it.registry_variables].concat();
+        let all: Vec<_> =
+            all.into_iter().chain(it.settings.into_iter().flat_map(|it| it.from)).collect();
+        (!all.is_empty()).then(|| it.summary.unwrap_or_else(|| all.join(", ")))
+    });
+    gives
+        .reduce(|first, second| format!("{first}; {second}"))
+        .map(|it| format!("the profile {name}: {it}"))
+}
+
+/// The built-in profiles whose toolchains a project uses, going by the files at its top.
+pub fn used_by(project: &Path) -> Vec<String> {
+    let uses = |profile: &Profile| profile.project_files.iter().any(|it| project.join(it).exists());
+    built_in().into_iter().filter(|(_, profile)| uses(profile)).map(|(name, _)| name).collect()
+}
+
+pub(super) fn grant(survey: &mut Survey, search_path: &[PathBuf]) {
+    let policy = survey.policy;
+    let profiles =
+        all(&policy.launcher, &survey.ground, |_, problem| survey.observer.warn(problem));
+    let search_path = SearchPath::read(survey, search_path);
+    for (name, profile) in &profiles {
+        let is_named = || policy.files.profiles.iter().any(|it| it.value == *name);
+        if search_path.has_any(&profile.programs) || profile.programs.is_empty() && is_named() {
+            apply(survey, name, profile);
+        }
+    }
+    search_path.grant(survey, &profiles);
+}
+
+fn apply(survey: &mut Survey, name: &str, profile: &Profile) {
+    let launcher = &survey.policy.launcher;
+    let origin = Origin::Profile(name.into());
+    for path in paths(&profile.read, launcher) {
+        survey.offer(&path, "a toolchain's folder", &origin);
+    }
+    paths(&profile.copy, launcher).for_each(|path| copy(survey, &path));
+    for (templates, special) in
+        [(&profile.sockets, Special::Socket), (&profile.devices, Special::Device)]
+    {
+        let granted = paths(templates, launcher)
+            .filter(|it| roots::grant_special(survey, it, special, &origin).is_ok());
+        if granted.count() == 0 && !templates.is_empty() {
+            survey
+                .observer
+                .warn(format!("the profile {name} found none of {}", templates.join(", ")));
+        }
+    }
+
+    for (name, value) in variables(&profile.pass, launcher) {
+        survey.set_variable(name, value);
+    }
+    for (name, value) in registry_variables(profile, launcher) {
+        survey.set_variable(name, value);
+    }
+    for (name, template) in &profile.redirect {
+        let stays =
+            launcher.variable(name).is_none_or(|it| survey.rules.is_writable_ground(Path::new(it)));
+        if let Some(path) = expand(template, launcher).filter(|_| !stays) {
+            survey.set_variable(name, path);
+        }
+    }
+    profile.settings.iter().for_each(|settings| carry_over(survey, name, settings));
+}
+
+fn copy(survey: &mut Survey, path: &Path) {
+    let trail = survey.resolver.follow(path);
+    if !trail.is_file() || survey.is_denied(&trail) {
+        return;
+    }
+    let is_ours =
+        || trail.real.metadata().is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
+    // Dotfiles repositories are hostile ground, but the link that leads into one is the user's.
+    if survey.ground.planted_link(&trail).is_some() {
+        return;
+    }
+    if survey.rules.granted(&trail.real).is_some() && is_ours() {
+        return survey.keep_links(&trail);
+    }
+    let is_key = |content: &Vec<u8>| content.windows(11).any(|it| it == b"PRIVATE KEY");
+    if let Some(content) = hostile::read(&trail.real).ok().filter(|it| !is_key(it)) {
+        survey.substitute(&trail, content);
+    }
+}
+
+fn carry_over(survey: &mut Survey, profile: &str, settings: &Settings) {
+    let launcher = &survey.policy.launcher;
+    let mut resolver = std::mem::take(&mut survey.resolver);
+    let content =
+        read_settings(settings, launcher, &mut resolver, |trail| !survey.is_denied(trail));
+    survey.resolver = resolver;
+    let Some(content) = content else { return };
+    let inside = Path::new(SETTINGS_FOLDER).join(format!("{profile}-{}", survey.generated.len()));
+    survey.generated.insert(inside.clone(), content.into());
+    if let Some(variable) = &settings.variable {
+        survey.set_variable(variable, &inside);
+    }
+    if let Some(usual) = settings.to.as_ref().and_then(|it| expand(it, launcher)) {
+        survey.link_in_home(&usual, inside);
+    }
+}
+
+fn read_settings(
+    settings: &Settings,
+    launcher: &Launcher,
+    resolver: &mut Resolver,
+    usable: impl Fn(&Trail) -> bool,
+) -> Option<String> {
+    let files = paths(&settings.from, launcher).map(|path| resolver.follow(&path));
+    files.filter(|it| it.is_file() && usable(it)).find_map(|file| {
+        settings::carried_over(settings, &String::from_utf8_lossy(&hostile::read(&file.real).ok()?))
+    })
+}
+
+fn variables<'a>(
+    names: &'a [String],
+    launcher: &'a Launcher,
+) -> impl Iterator<Item = (&'a str, &'a OsStr)> {
+    names.iter().flat_map(|wanted| {
+        let wildcard = wanted.contains('*').then(|| Wildcard::parse(wanted, true).ok()).flatten();
+        let fits = move |name: &OsStr| {
+            wildcard
+                .as_ref()
+                .map_or(name == wanted.as_str(), |it| it.matches(name.as_encoded_bytes()))
+        };
+        let found = launcher.variables.iter().filter(move |(name, _)| fits(name));
+        found.filter_map(|(name, value)| Some((name.to_str()?, value.as_os_str())))
+    })
+}
+
+fn registry_variables<'a>(
+    profile: &'a Profile,
+    launcher: &'a Launcher,
+) -> impl Iterator<Item = (&'a str, String)> {
+    variables(&profile.registry_variables, launcher)
+        .map(|(name, value)| (name, settings::without_credentials(&value.to_string_lossy()).into()))
+}
+
+fn paths<'a>(templates: &'a [String], launcher: &'a Launcher) -> impl Iterator<Item = PathBuf> {
+    templates.iter().filter_map(|it| Some((it, expand(it, launcher)?))).flat_map(
+        |(template, path)| {
+            let last = path.file_name().and_then(OsStr::to_str).filter(|_| template.contains('*'));
+            match last.and_then(|it| Wildcard::parse(it, true).ok()).zip(path.parent()) {
+                Some((wildcard, folder)) => {
+                    let found = hostile::entries(folder)
+                        .filter(|it| wildcard.matches(it.file_name().as_encoded_bytes()));
+                    found.map(|entry| entry.path()).collect()
+                }
+                None => vec![path],
+            }
+        },
+    )
+}
+
+fn expand(template: &str, launcher: &Launcher) -> Option<PathBuf> {
+    template.split('|').find_map(|choice| {
+        let (first, rest) = choice.split_once('/').unwrap_or((choice, ""));
+        let base = match first {
+            "" => Path::new("/"),
+            "~" => &launcher.home,
+            _ => Path::new(launcher.variable(first.strip_prefix('$')?)?),
+        };
+        base.is_absolute().then(|| base.iter().chain(Path::new(rest)).collect())
+    })
+}

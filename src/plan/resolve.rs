@@ -1,0 +1,140 @@
+//! Follows a path one name at a time, and remembers every link on the way.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{FileType, Stat};
+use rustix::io::Errno;
+
+use super::layout::Link;
+
+/// The kernel's own limit.
+const MOST_LINKS: usize = 40;
+
+/// Where a path leads.
+#[derive(Clone, Debug)]
+pub(crate) struct Trail {
+    /// Has no links. Past a missing name it goes on as written.
+    pub real: PathBuf,
+    pub links: Vec<Link>,
+    /// What is there, if anything.
+    pub kind: Option<FileType>,
+    /// A folder on the way that cannot be searched, so that the rest is unknown.
+    pub blocked_at: Option<PathBuf>,
+}
+
+impl Trail {
+    pub(crate) fn is_folder(&self) -> bool {
+        self.kind == Some(FileType::Directory)
+    }
+
+    pub(crate) fn is_file(&self) -> bool {
+        self.kind == Some(FileType::RegularFile)
+    }
+
+    /// Certainly not there, not even as a dangling link.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.kind.is_none()
+            && self.blocked_at.is_none()
+            && !self.links.iter().any(|it| !it.path.exists())
+    }
+
+    /// Each path that decides where this one leads: its links, and its end.
+    pub(crate) fn stops(&self) -> impl Iterator<Item = &Path> {
+        self.links.iter().map(|link| link.path.as_path()).chain([self.real.as_path()])
+    }
+}
+
+/// Keeps the folders that it has seen, so that most paths cost one system call.
+#[derive(Default)]
+pub(crate) struct Resolver {
+    folders: HashSet<OsString>,
+}
+
+impl Resolver {
+    pub(crate) fn follow(&mut self, path: &Path) -> Trail {
+        let kind = Some(FileType::Directory);
+        let mut trail = Trail { real: "/".into(), links: Vec::new(), kind, blocked_at: None };
+        // Starting from the nearest known folder spares hashing each one above it.
+        let known = path.ancestors().find(|above| self.folders.contains(above.as_os_str()));
+        let rest = known.and_then(|known| path.strip_prefix(known).ok()).unwrap_or(path);
+        trail.real.extend(known);
+        self.continue_along(&mut trail, rest);
+        trail
+    }
+
+    fn continue_along(&mut self, trail: &mut Trail, path: &Path) {
+        for component in path.components() {
+            match component {
+                Component::RootDir => trail.real = "/".into(),
+                Component::ParentDir => {
+                    trail.real.pop();
+                    trail.kind = trail.kind.filter(|_| trail.is_folder());
+                }
+                Component::Normal(name) => {
+                    trail.real.push(name);
+                    trail.kind = trail.kind.filter(|_| trail.is_folder());
+                    if trail.kind.is_some() && !self.folders.contains(trail.real.as_os_str()) {
+                        self.look(trail);
+                    }
+                }
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+    }
+
+    fn look(&mut self, trail: &mut Trail) {
+        let found = rustix::fs::lstat(&trail.real);
+        trail.kind = found.as_ref().ok().map(kind_of);
+        if matches!(found, Err(Errno::ACCESS)) {
+            trail.blocked_at = trail.real.parent().map(Path::to_owned);
+        } else if trail.is_folder() {
+            self.folders.insert(trail.real.clone().into());
+        } else if trail.kind == Some(FileType::Symlink) {
+            trail.kind = None;
+            if trail.links.len() < MOST_LINKS
+                && let Ok(points_to) = trail.real.read_link()
+            {
+                trail.links.push(Link { path: trail.real.clone(), points_to: points_to.clone() });
+                trail.real.pop();
+                trail.kind = Some(FileType::Directory);
+                self.continue_along(trail, &points_to);
+            }
+        }
+    }
+}
+
+/// Follows a single path, with nothing remembered.
+pub(crate) fn follow(path: &Path) -> Trail {
+    Resolver::default().follow(path)
+}
+
+pub(crate) fn kind_of(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+/// One version of one file. No user can set a ctime, so any change gives another stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Stamp {
+    pub device: u64,
+    pub inode: u64,
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl Stamp {
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ by platform")]
+    pub(crate) fn of(stat: &Stat) -> Self {
+        Self {
+            device: stat.st_dev as u64,
+            inode: stat.st_ino as u64,
+            seconds: stat.st_ctime as i64,
+            nanoseconds: stat.st_ctime_nsec as u32,
+        }
+    }
+
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        rustix::fs::lstat(path).ok().as_ref().map(Self::of)
+    }
+}

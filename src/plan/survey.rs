@@ -1,0 +1,176 @@
+//! A plan in the making, and the one gate that every grant passes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::ground::Ground;
+use super::resolve::{Resolver, Trail};
+use crate::events::Observer;
+use crate::policy::files::Access;
+use crate::policy::files::rules::{FileRules, Granted, Supply};
+use crate::policy::{Origin, Policy, Sourced};
+
+/// Folders of the home directory that hold much more than a toolchain.
+const BROAD_IN_HOME: &[&str] = &[
+    ".cache",
+    ".config",
+    ".local/share",
+    ".local/state",
+    "Desktop",
+    "Documents",
+    "Downloads",
+    "Library/Application Support",
+];
+/// Folders of the home directory that nothing is granted from unless the user names it.
+const SECRET_IN_HOME: &[&str] = &[".aws", ".gnupg", ".ssh"];
+const BROAD: &[&str] = &[
+    "/home",
+    "/Users",
+    "/media",
+    "/mnt",
+    "/private/tmp",
+    "/root",
+    "/run/user",
+    "/srv",
+    "/tmp",
+    "/var/lib",
+    "/var/tmp",
+];
+
+pub(super) struct Survey<'a> {
+    pub policy: &'a Policy,
+    pub observer: &'a Observer,
+    pub resolver: Resolver,
+    pub ground: Ground,
+    pub rules: FileRules,
+    /// Links on the way to a grant, and where they point.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The granted paths that are not folders.
+    pub files: HashSet<PathBuf>,
+    pub generated: BTreeMap<PathBuf, Vec<u8>>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub home: Trail,
+    /// `~/.vis`.
+    pub vis: Trail,
+    pub state: Trail,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(policy: &'a Policy, observer: &'a Observer) -> Self {
+        let mut resolver = Resolver::default();
+        let state = resolver.follow(&policy.launcher.state_dir);
+        Self {
+            policy,
+            observer,
+            ground: Ground::new(&state.real),
+            rules: FileRules::default(),
+            links: BTreeMap::new(),
+            files: HashSet::new(),
+            generated: BTreeMap::new(),
+            variables: Vec::new(),
+            home: resolver.follow(&policy.launcher.home),
+            vis: resolver.follow(&policy.launcher.home.join(".vis")),
+            state,
+            resolver,
+        }
+    }
+
+    /// Grants the end of a trail, and keeps its links so that the path works as written.
+    pub(super) fn grant(&mut self, trail: &Trail, what: Supply, label: Sourced<&'static str>) {
+        self.keep_links(trail);
+        if !trail.is_folder() && !matches!(what, Supply::Private(_)) {
+            self.files.insert(trail.real.clone());
+        }
+        self.rules.grants.insert(trail.real.clone(), Granted { what, label });
+    }
+
+    pub(super) fn keep_links(&mut self, trail: &Trail) {
+        self.links.extend(trail.links.iter().map(|it| (it.path.clone(), it.points_to.clone())));
+    }
+
+    /// Grants reading of something that the user did not name, if that is safe.
+    pub(super) fn offer(
+        &mut self,
+        path: &Path,
+        label: &'static str,
+        origin: &Origin,
+    ) -> Option<Trail> {
+        let trail = self.resolver.follow(path);
+        let trusted = trail.kind.is_some() && self.ground.planted_link(&trail).is_none();
+        (trusted && self.offer_end(&trail, label, origin)).then_some(trail)
+    }
+
+    /// Like `offer`, for a trail whose links the caller trusts.
+    pub(super) fn offer_end(
+        &mut self,
+        trail: &Trail,
+        label: &'static str,
+        origin: &Origin,
+    ) -> bool {
+        if self.rules.granted(&trail.real).is_some() {
+            self.keep_links(trail);
+            return true;
+        }
+        let safe = (trail.is_file() || trail.is_folder()) && !self.is_off_limits(&trail.real);
+        if safe {
+            self.grant(trail, Supply::Host(Access::ReadOnly), Sourced::new(label, origin.clone()));
+        }
+        safe
+    }
+
+    /// Whether a path is too broad or too secret to be granted on a guess.
+    pub(super) fn is_off_limits(&self, path: &Path) -> bool {
+        let in_home = path.strip_prefix(&self.home.real).ok();
+        let broad_in_home = in_home.is_some_and(|inside| {
+            BROAD_IN_HOME.iter().any(|broad| Path::new(broad).starts_with(inside))
+                || SECRET_IN_HOME.iter().any(|secret| inside.starts_with(secret))
+        });
+        // Another user's home, a runtime folder, a whole disk.
+        let whole_tree = ["/home", "/Users", "/run/user", "/mnt", "/media"]
+            .iter()
+            .any(|parent| path.parent() == Some(Path::new(parent)));
+        broad_in_home
+            || whole_tree
+            || BROAD.iter().any(|broad| Path::new(broad).starts_with(path))
+            || ["/proc", "/dev"].iter().any(|special| path.starts_with(special))
+            || [&self.home, &self.vis, &self.state].iter().any(|it| it.real.starts_with(path))
+            || [&self.vis, &self.state].iter().any(|it| path.starts_with(&it.real))
+    }
+
+    /// Whether a `deny_read` pattern matches a path, as written or as it really is.
+    pub(super) fn is_denied(&self, trail: &Trail) -> bool {
+        let denied =
+            |path| self.rules.restriction(path, false).is_some_and(|it| it.access.is_none());
+        trail.stops().any(denied)
+    }
+
+    /// Shows this content in place of the file at the end of a trail.
+    pub(super) fn substitute(&mut self, trail: &Trail, content: Vec<u8>) {
+        self.keep_links(trail);
+        self.generated.insert(trail.real.clone(), content);
+    }
+
+    /// Puts a link in the private home, where a tool looks for its settings.
+    pub(super) fn link_in_home(&mut self, path: &Path, points_to: PathBuf) {
+        if let Ok(inside) = path.strip_prefix(&self.policy.launcher.home) {
+            let path = self.home.real.join(inside);
+            let under_a_link = path.ancestors().skip(1).any(|it| self.links.contains_key(it));
+            if !under_a_link
+                && !self.rules.grants.contains_key(&path)
+                && !points_to.starts_with(&path)
+            {
+                self.links.insert(path, points_to);
+            }
+        }
+    }
+
+    pub(super) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
+        self.variables.retain(|(earlier, _)| earlier != name);
+        self.variables.push((name.into(), value.into()));
+    }
+}
+
+pub(super) fn built_in(label: &'static str) -> Sourced<&'static str> {
+    Sourced::new(label, Origin::BuiltIn)
+}

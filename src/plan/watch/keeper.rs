@@ -1,0 +1,230 @@
+//! Answers a change on the host: covers the path again, or moves a redirect aside.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Enforcer;
+use crate::events::{Event, Observer};
+use crate::plan::covers::{self, Wanted};
+use crate::plan::git::repository;
+use crate::plan::guards::{Guard, Guards, Response};
+use crate::plan::layout::CoverKind;
+use crate::plan::resolve::{self, Resolver, Stamp};
+use crate::plan::scan::Outcome;
+use crate::plan::{Plan, hostile};
+
+/// An install can bring hundreds of matching files.
+const MOST_REPORTS: usize = 20;
+
+pub(super) struct Keeper {
+    pub plan: Arc<Plan>,
+    pub guards: Guards,
+    pub observer: Observer,
+    pub jail_has_ended: bool,
+    /// Set when the guards have changed, so that other folders may need watching.
+    pub has_new_guards: bool,
+    enforcer: Arc<dyn Enforcer>,
+    reported: HashSet<PathBuf>,
+}
+
+impl Keeper {
+    pub(super) fn new(plan: Arc<Plan>, enforcer: Arc<dyn Enforcer>, observer: Observer) -> Self {
+        let (guards, reported) = (plan.guards.clone(), HashSet::new());
+        Self {
+            plan,
+            guards,
+            observer,
+            jail_has_ended: false,
+            has_new_guards: false,
+            enforcer,
+            reported,
+        }
+    }
+
+    pub(super) fn check_all(&mut self) {
+        self.check(self.guards.kept.keys().cloned().collect(), false);
+    }
+
+    /// `arrived` says that the paths are new for certain. Otherwise their stamps tell.
+    pub(super) fn check(&mut self, paths: Vec<PathBuf>, arrived: bool) {
+        let (mut wanted, mut replaced, mut git_config_changed) = (Vec::new(), Vec::new(), false);
+        for path in paths {
+            let Some(guard) = self.guards.kept.get_mut(&path) else { continue };
+            let Response::Cover(kind) = guard.response else {
+                if let Err(error) = move_aside(&path, guard, &self.plan, &self.observer) {
+                    self.give_up(format!(
+                        "cannot move {} aside, and git would obey it: {error}",
+                        path.display()
+                    ));
+                }
+                continue;
+            };
+            let (before, now) = (guard.stamp, Stamp::at(&path));
+            if now.is_none() || now == before && !arrived {
+                continue;
+            }
+            guard.stamp = now;
+            git_config_changed |= guard.what == repository::CONFIG;
+            let trail = resolve::follow(&path);
+            let keeps_target = kind != CoverKind::Pinned
+                && trail.kind.is_some()
+                && !self.plan.rules.grants.contains_key(&trail.real);
+            wanted.extend(
+                trail.links.into_iter().map(|link| Wanted::new(link.path, CoverKind::Pinned)),
+            );
+            // Only in a writable folder could a link be the jail's way around the cover.
+            let is_plain = trail.real == path;
+            if is_plain || keeps_target && self.plan.rules.is_writable_ground(&path) {
+                wanted.push(Wanted::new(trail.real, kind));
+            } else if kind == CoverKind::Hidden {
+                wanted.push(Wanted::new(path.clone(), kind));
+            }
+            if arrived || before.map(|it| it.inode) != now.map(|it| it.inode) {
+                replaced.push(path);
+            }
+        }
+        self.cover(wanted);
+        replaced.into_iter().for_each(|path| self.report(path));
+        if git_config_changed && !self.jail_has_ended {
+            self.list_guards_again();
+        }
+    }
+
+    /// Covers what a scan has found. `arrived` says that all of it is new.
+    pub(super) fn absorb(&mut self, outcome: Outcome, arrived: bool) {
+        let is_new = |path: &PathBuf| {
+            let covers = &self.plan.layout.covers;
+            let since_launch = |it: Stamp| (it.seconds, it.nanoseconds) > self.plan.began;
+            arrived
+                || path.ancestors().all(|above| {
+                    !covers
+                        .binary_search_by(|it| it.path.as_path().cmp(above))
+                        .is_ok_and(|at| covers[at].kind != CoverKind::Pinned)
+                })
+                || path.is_file() && Stamp::at(path).is_some_and(since_launch)
+        };
+        let matches = outcome
+            .wanted
+            .iter()
+            .filter(|it| it.kind != CoverKind::Pinned)
+            .map(|it| it.path.clone());
+        let matches: Vec<_> = matches.collect();
+        self.cover(outcome.wanted);
+        let fresh: Vec<_> = matches.into_iter().filter(is_new).collect();
+        fresh.into_iter().for_each(|path| self.report(path));
+
+        let mut added = Vec::new();
+        for (path, limit) in outcome.limits {
+            let guard = Guard { stamp: None, ..Guard::for_limit(&path, limit.denial) };
+            let known = self.guards.kept.get(&path).is_some_and(|it| {
+                it.response == guard.response || it.response == Response::Cover(CoverKind::Hidden)
+            });
+            if !known && self.plan.rules.granted(&path) > limit.denial.leaves() {
+                self.guards.kept.insert(path.clone(), guard);
+                added.push(path);
+            }
+        }
+        self.has_new_guards |= !added.is_empty();
+        self.check(added, false);
+    }
+
+    /// The host's new config may name other hooks, includes or submodules.
+    fn list_guards_again(&mut self) {
+        let now = match self.plan.sources.guards(&mut Resolver::default(), &self.plan.rules) {
+            Ok(now) => now,
+            Err(error) => return self.give_up(error.to_string()),
+        };
+        // A submodule that the host has just registered is about to get its `.git`.
+        for expected in now.reported {
+            if self
+                .guards
+                .kept
+                .get(&expected.0.path)
+                .is_some_and(|it| it.response == Response::MoveAside)
+            {
+                self.guards.kept.remove(&expected.0.path);
+                self.guards.reported.push(expected);
+            }
+        }
+        let mut wanted = Vec::new();
+        for (path, guard) in now.kept {
+            if !self.guards.kept.contains_key(&path) {
+                wanted.extend(guard.wanted(&path));
+                self.guards.kept.insert(path, guard);
+                self.has_new_guards = true;
+            }
+        }
+        self.cover(wanted);
+    }
+
+    fn cover(&self, wanted: Vec<Wanted>) {
+        if self.jail_has_ended || wanted.is_empty() {
+            return;
+        }
+        let covers = covers::covers(&self.plan.rules, wanted);
+        if let (Some(first), Err(error)) = (covers.last(), self.enforcer.cover(&covers)) {
+            self.enforcer.stop(format!("cannot cover {} again: {error}", first.path.display()));
+        }
+    }
+
+    fn report(&mut self, path: PathBuf) {
+        if self.reported.len() > MOST_REPORTS
+            || !self.plan.rules.is_writable_ground(&path)
+            || !self.reported.insert(path.clone())
+        {
+            return;
+        }
+        if self.reported.len() > MOST_REPORTS {
+            return self.observer.warn(
+                "more denied or protected files were created or replaced; each is covered again",
+            );
+        }
+        let note = "it is denied or protected, and was created or replaced during the run; \
+                    the command could have written it before it was covered again";
+        self.observer.emit(|| Event::FileChanged { path, note: note.into() });
+    }
+
+    pub(super) fn give_up(&self, reason: String) {
+        if self.jail_has_ended { self.observer.warn(reason) } else { self.enforcer.stop(reason) }
+    }
+}
+
+/// Moves aside whatever has appeared at a path that git would obey, or the link that leads off it.
+pub(in crate::plan) fn move_aside(
+    path: &Path,
+    guard: &Guard,
+    plan: &Plan,
+    observer: &Observer,
+) -> io::Result<()> {
+    if rustix::fs::lstat(path).is_err_and(|error| error == rustix::io::Errno::NOENT) {
+        return Ok(());
+    }
+    let mut trail = resolve::follow(path);
+    // Each round opens one more folder, unless the jail keeps locking them.
+    for _ in path.ancestors() {
+        let locked = trail
+            .blocked_at
+            .as_ref()
+            .filter(|it| trail.links.is_empty() && plan.rules.is_writable_ground(it));
+        let Some(locked) = locked else { break };
+        hostile::unlock(locked)?;
+        trail = resolve::follow(path);
+    }
+    let Some(intruder) = trail.stops().next().filter(|_| !trail.is_absent()) else { return Ok(()) };
+    let aside = match hostile::move_aside(intruder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        other => other?,
+    };
+    let lift = guard.lifted_by.as_ref().map(|it| {
+        format!("; to allow it, add \"{}\" to jail.filesystem.unprotect", plan.as_pattern(it))
+    });
+    let aside = Path::new(aside.file_name().unwrap_or_default()).display();
+    let note = format!(
+        "the host's git would obey it, so it was moved aside to {aside}{}",
+        lift.unwrap_or_default()
+    );
+    observer.emit(|| Event::FileChanged { path: intruder.into(), note });
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Keeps the plan true while a jail runs, and says afterwards what the host should look at.
+//!
+//! A cover belongs to one file. When the host saves over it, or makes a new file that a pattern
+//! matches, that path has to be covered again.
+
+#[cfg(target_os = "linux")]
+mod changes;
+mod keeper;
+mod report;
+
+use std::io;
+use std::sync::Arc;
+
+use super::Plan;
+use super::layout::Cover;
+use crate::events::Observer;
+use keeper::Keeper;
+pub(super) use keeper::move_aside;
+
+/// What a backend lets the watcher do to a running jail.
+pub(crate) trait Enforcer: Send + Sync {
+    /// A path that has vanished is skipped, and covering one twice is harmless.
+    fn cover(&self, covers: &[Cover]) -> io::Result<()>;
+    /// Ends the jail, because its policy can no longer be kept.
+    fn stop(&self, reason: String);
+}
+
+/// Dropping it does the same as `finish`.
+pub(crate) struct Watch {
+    #[cfg(target_os = "linux")]
+    thread: Option<changes::Thread>,
+    keeper: Arc<std::sync::Mutex<Keeper>>,
+}
+
+impl Watch {
+    /// Call it once the jail is up.
+    pub(crate) fn start(plan: Arc<Plan>, enforcer: Arc<dyn Enforcer>, observer: Observer) -> Self {
+        let keeper = Arc::new(std::sync::Mutex::new(Keeper::new(plan, enforcer, observer)));
+        Self {
+            #[cfg(target_os = "linux")]
+            thread: changes::Thread::start(&keeper),
+            keeper,
+        }
+    }
+
+    /// Call it after the jail's last process has ended.
+    pub(crate) fn finish(self) {}
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        if let Some(thread) = self.thread.take() {
+            thread.finish();
+        }
+        let mut keeper = self.keeper.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        keeper.jail_has_ended = true;
+        keeper.check_all();
+        report::changes(&keeper.plan, &keeper.guards, &keeper.observer);
+    }
+}

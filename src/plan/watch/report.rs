@@ -1,0 +1,72 @@
+//! What a run changed among the files that tools on the host act on.
+
+use std::path::{Path, PathBuf};
+
+use crate::events::{Event, Observer};
+use crate::plan::git::inspect;
+use crate::plan::guards::{self, Duty, Guards};
+use crate::plan::resolve::Stamp;
+use crate::plan::{Plan, hostile};
+
+pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
+    let report = |path: PathBuf, note: String| observer.emit(|| Event::FileChanged { path, note });
+    let changed = |path: PathBuf, how: &str, what: &str| {
+        report(path, format!("it was {how} during the run, and {what}; review it first"));
+    };
+    let inspect = |checkout: &Path| {
+        if let Some(suspect) = inspect::suspect(checkout) {
+            changed(suspect, "written in a new repository", "can make the host's git run programs");
+        }
+    };
+
+    for (listed, before) in &guards.reported {
+        let (path, now) = (&listed.path, guards::content_stamp(&listed.path));
+        if now.is_none() || now == *before {
+            continue;
+        }
+        let folder = path.parent().unwrap_or(path);
+        if listed.duty == Duty::Report {
+            changed(
+                path.clone(),
+                if before.is_some() { "changed" } else { "created" },
+                listed.what,
+            );
+        } else if plan.rules.grants.contains_key(folder)
+            && !path.symlink_metadata().is_ok_and(|it| it.is_dir())
+        {
+            // The next run would take it for a linked worktree, and grant what it points to.
+            match hostile::move_aside(path) {
+                Ok(aside) => report(
+                    path.clone(),
+                    format!("it redirects git, so it was moved aside to {}", aside.display()),
+                ),
+                Err(error) => report(
+                    path.clone(),
+                    format!("it redirects git, and cannot be moved aside: {error}"),
+                ),
+            }
+        } else {
+            inspect(folder);
+        }
+    }
+
+    let is_listed = |path: &Path| guards.reported.iter().any(|(listed, _)| listed.path == path);
+    for (folder, index) in &plan.sources.folders {
+        for path in guards::agent_settings(folder)
+            .filter(|it| !is_listed(it) && !plan.sources.is_lifted(it))
+        {
+            changed(path, "created", guards::AGENT_SETTINGS);
+        }
+        let Some((index, _)) = index.as_ref().filter(|(index, before)| Stamp::at(index) != *before)
+        else {
+            continue;
+        };
+        for dot_git in inspect::gitlinks(index).into_iter().map(|it| folder.join(it).join(".git")) {
+            let guarded = guards.kept.contains_key(&dot_git)
+                || guards.kept.contains_key(&dot_git.join("config"));
+            if !guarded && !is_listed(&dot_git) {
+                inspect(dot_git.parent().unwrap_or(folder));
+            }
+        }
+    }
+}
