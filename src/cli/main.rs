@@ -1,6 +1,14 @@
 //! The `vis-jail` command. It uses the library's public API alone.
 
+mod check;
+mod completions;
 mod failure;
+mod init;
+mod options;
+mod policy;
+mod style;
+mod trust;
+mod why;
 
 use std::process::ExitCode;
 
@@ -17,11 +25,25 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Check(check::Args),
+    Policy(policy::Args),
+    Why(why::Args),
+    Trust(trust::Args),
+    Init(init::Args),
+    Completions(completions::Args),
+}
 
 impl Command {
     fn run(self) -> Result<ExitCode, Failure> {
-        match self {}
+        match self {
+            Self::Check(args) => check::run(args),
+            Self::Policy(args) => policy::run(args),
+            Self::Why(args) => why::run(args),
+            Self::Trust(args) => trust::run(args),
+            Self::Init(args) => init::run(args),
+            Self::Completions(args) => completions::run(args),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// Where a part of the policy was written.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Origin {
     /// Built into vis-jail.
@@ -36,7 +36,7 @@ impl fmt::Display for Origin {
 }
 
 /// A value and where it was written.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sourced<T> {
     /// The value.
     pub value: T,

@@ -3,4 +3,5 @@
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod config;
 mod sealed;

@@ -1,0 +1,146 @@
+//! The flags that shape a policy. Every command that needs one has them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use vis_jail::config::{ConfigError, Loader, parse_variable};
+use vis_jail::policy::Policy;
+use vis_jail::policy::files::Access;
+
+use crate::failure::{Failure, SETUP, USAGE};
+use crate::{style, trust};
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyOptions {
+    /// Start in DIR; other relative paths start from it too
+    #[arg(short = 'C', value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    directory: Option<PathBuf>,
+    /// Read FILE after the other config files
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// Skip the config files in ~/.vis
+    #[arg(long)]
+    no_global: bool,
+    /// Skip the project's config files
+    #[arg(long)]
+    no_project: bool,
+    /// Skip both the global and the project's config files
+    #[arg(long)]
+    vanilla: bool,
+    /// Approve, for this run, the project files with the hash that `trust` prints
+    #[arg(long, value_name = "HASH")]
+    trust: Option<String>,
+    /// Make DIR the workspace, or have none
+    #[arg(long, value_name = "DIR|none", value_hint = clap::ValueHint::DirPath)]
+    workspace: Option<PathBuf>,
+    /// Make the workspace read-only
+    #[arg(long)]
+    read_only: bool,
+    /// Use a private home that projects share, such as for a tool's login
+    #[arg(long, value_name = "NAME")]
+    home: Option<String>,
+    /// Allow a toolchain's registry, or grant ssh or gpu
+    #[arg(long, value_name = "NAME")]
+    profile: Vec<String>,
+    /// Let the command read PATH
+    #[arg(long, value_name = "PATH")]
+    ro: Vec<PathBuf>,
+    /// Let the command read and write PATH
+    #[arg(long, value_name = "PATH")]
+    rw: Vec<PathBuf>,
+    /// Add a host to the allowlist, or start one
+    #[arg(long, value_name = "PATTERN")]
+    allow_domain: Vec<String>,
+    /// Drop every host and port that config files and profiles allow
+    #[arg(long)]
+    no_network: bool,
+    /// Let the host reach this port of the jail
+    #[arg(long, value_name = "N")]
+    port: Vec<u16>,
+    /// Let the jail reach this port of the host
+    #[arg(long, value_name = "N")]
+    host_port: Vec<u16>,
+    /// Pass one of your variables, or set one
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Do not load .env and .env.local
+    #[arg(long)]
+    no_dotenv: bool,
+}
+
+impl PolicyOptions {
+    /// The policy, to be looked at. Nothing is written.
+    pub fn load(&self) -> Result<Policy, Failure> {
+        Ok(self.loader().preview()?)
+    }
+
+    /// The policy for a jail. On a terminal, it offers the approval that the project lacks.
+    pub fn load_for_run(&self) -> Result<Policy, Failure> {
+        let loader = self.loader();
+        match loader.load() {
+            Err(ConfigError::Unapproved(review)) if self.trust.is_some() => {
+                let refusal = ConfigError::Unapproved(review);
+                Err(Failure::new(
+                    USAGE,
+                    format!(
+                        "the project's files do not have the hash that --trust names\n{refusal}"
+                    ),
+                ))
+            }
+            Err(ConfigError::Unapproved(review)) if trust::can_ask() => {
+                trust::offer(&review)?;
+                Ok(loader.load()?)
+            }
+            loaded => Ok(loaded?),
+        }
+    }
+
+    pub fn loader(&self) -> Loader {
+        fn each<T: Clone>(loader: Loader, values: &[T], add: fn(Loader, T) -> Loader) -> Loader {
+            values.iter().cloned().fold(loader, add)
+        }
+        let mut loader = Loader::new();
+        let switches: [(bool, fn(Loader) -> Loader); 6] = [
+            (self.no_global, Loader::no_global),
+            (self.no_project, Loader::no_project),
+            (self.vanilla, Loader::vanilla),
+            (self.read_only, Loader::read_only),
+            (self.no_network, Loader::no_network),
+            (self.no_dotenv, Loader::no_dotenv),
+        ];
+        for (_, switch) in switches.into_iter().filter(|(given, _)| *given) {
+            loader = switch(loader);
+        }
+        loader = each(loader, self.directory.as_slice(), Loader::directory);
+        loader = each(loader, &self.config, Loader::config);
+        loader = each(loader, self.trust.as_slice(), Loader::trust);
+        loader = each(loader, self.workspace.as_slice(), |loader, folder| {
+            match folder.as_os_str() == "none" {
+                true => loader.no_workspace(),
+                false => loader.workspace(folder),
+            }
+        });
+        loader = each(loader, self.home.as_slice(), Loader::home);
+        loader = each(loader, &self.profile, Loader::profile);
+        loader = each(loader, &self.ro, |loader, path| loader.root(path, Access::ReadOnly));
+        loader = each(loader, &self.rw, |loader, path| loader.root(path, Access::ReadWrite));
+        loader = each(loader, &self.allow_domain, Loader::allow_domain);
+        loader = each(loader, &self.port, Loader::inbound_port);
+        loader = each(loader, &self.host_port, Loader::host_port);
+        each(loader, &self.env, |loader, text| {
+            let (name, source) = parse_variable(text);
+            loader.env(name, source)
+        })
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        match error {
+            ConfigError::Store { .. } => Self::new(SETUP, error),
+            ConfigError::Directory { .. } => Self::new(USAGE, error),
+            _ => Self { status: USAGE, message: style::report(&error.to_string()) },
+        }
+    }
+}

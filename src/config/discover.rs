@@ -1,0 +1,141 @@
+//! Finds the config files and the workspace.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::store::{Store, is_gone};
+use super::{ConfigError, Problem};
+use crate::text::printable;
+
+/// The spellings of each tier, in the order in which the tiers are read.
+const GLOBAL_TIERS: &[&[&str]] = &[
+    &["config.yml", "config.yaml", "vis.yml", "vis.yaml"],
+    &["vis-jail.yml", "vis-jail.yaml"],
+    &["state.yml"],
+];
+const PROJECT_TIERS: &[&[&str]] = &[&["vis.yml", "vis.yaml"], &["vis-jail.yml", "vis-jail.yaml"]];
+const LOCAL_TIERS: &[&[&str]] = &[&["config.yml", "config.yaml"]];
+
+pub(super) fn global_files(home: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+    files_in(&home.join(".vis"), GLOBAL_TIERS, problems)
+}
+
+fn files_in(folder: &Path, tiers: &[&[&str]], problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for spellings in tiers {
+        let mut found = spellings.iter().map(|name| folder.join(name)).filter(|f| !is_gone(f));
+        let Some(file) = found.next() else { continue };
+        // In a folder that cannot be searched, every name "may be there": reading reports that.
+        if let Some(twin) = found.find(|twin| twin.symlink_metadata().is_ok()) {
+            let message = format!("{} is the same tier; keep one of the two", twin.display());
+            problems.push(Problem::of_file(&file, message));
+        }
+        files.push(file);
+    }
+    files
+}
+
+/// A folder from the start directory up that has a project file or `.git`.
+pub(super) struct Project {
+    pub folder: PathBuf,
+    pub files: Vec<PathBuf>,
+    /// Whether nobody else could have made it look like a project.
+    own: bool,
+}
+
+/// The projects that enclose `start`, outermost first.
+pub(super) fn projects(start: &Path, home: &Path, problems: &mut Vec<Problem>) -> Vec<Project> {
+    let user = rustix::process::geteuid().as_raw();
+    let global = home.join(".vis");
+    let mut projects = Vec::new();
+    for folder in start.ancestors().take_while(|folder| !home.starts_with(folder)) {
+        if folder == global {
+            continue;
+        }
+        let mut twins = Vec::new();
+        let mut files = files_in(folder, PROJECT_TIERS, &mut twins);
+        files.extend(files_in(&folder.join(".vis"), LOCAL_TIERS, &mut twins));
+        if files.is_empty() && is_gone(&folder.join(".git")) {
+            continue;
+        }
+        let status = folder.metadata().ok();
+        if let Some(shared) = status.as_ref().filter(|status| is_world_writable(status)) {
+            // A stranger's file in /tmp is not the project's. The user's own still counts, or
+            // a command could shed the policy with one chmod.
+            let belongs = |file: &PathBuf| {
+                file.symlink_metadata().map_or(true, |f| [user, shared.uid()].contains(&f.uid()))
+            };
+            files.retain(belongs);
+            twins.retain(|twin| twin.file.as_ref().is_some_and(belongs));
+        }
+        problems.append(&mut twins);
+        let own = status.is_some_and(|status| status.uid() == user && !is_world_writable(&status));
+        projects.push(Project { folder: folder.to_owned(), files, own });
+    }
+    projects.reverse();
+    projects
+}
+
+fn is_world_writable(status: &Metadata) -> bool {
+    status.mode() & 0o002 != 0
+}
+
+pub(super) struct Choice {
+    pub workspace: PathBuf,
+    /// The larger project that would be the workspace, had a smaller one not been used before.
+    pub held_back_from: Option<PathBuf>,
+}
+
+/// The nearest project, else the start directory. A command can plant and remove `.git`, so the
+/// choice never rises above a folder that was the workspace before, nor past an unfit project.
+pub(super) fn choose_workspace(start: &Path, projects: &[Project], store: &Store) -> Choice {
+    let nearest = projects.last().filter(|project| project.own);
+    let nearest = nearest.map_or(start, |project| &project.folder);
+    let mut below = start.ancestors().take_while(|&folder| folder != nearest);
+    match below.find(|&folder| store.workspaces.contains(folder)) {
+        Some(earlier) => Choice { workspace: earlier.into(), held_back_from: Some(nearest.into()) },
+        None => Choice { workspace: nearest.into(), held_back_from: None },
+    }
+}
+
+pub(super) fn require_fit_workspace(workspace: &Path, home: &Path) -> Result<(), ConfigError> {
+    if !home.starts_with(workspace) {
+        return Ok(());
+    }
+    let what = if workspace == home { "is" } else { "holds" };
+    let reason = format!(
+        "it {what} your home directory, so the command could change all your files\n  \
+         fix: change to a project's folder, or add --workspace DIR or --workspace none"
+    );
+    Err(ConfigError::Directory { path: workspace.into(), reason })
+}
+
+/// The real path of a folder that the user named.
+pub(super) fn real_folder(path: &Path) -> Result<PathBuf, ConfigError> {
+    // The trailing slash makes a file fail with "not a directory".
+    path.join("")
+        .canonicalize()
+        .map_err(|cause| ConfigError::Directory { path: path.into(), reason: cause.to_string() })
+}
+
+/// Like [`real_folder`], but refuses a link that a jail could have put in a folder's place.
+pub(super) fn follow(named: &Path, store: &Store) -> Result<PathBuf, ConfigError> {
+    let real = real_folder(named)?;
+    let links = named.ancestors().filter(|part| real != named && part.is_symlink());
+    for link in links {
+        let holder = link.parent().map(real_folder).transpose()?.unwrap_or_default();
+        let mut around = holder.ancestors().filter(|folder| store.workspaces.contains(*folder));
+        if let Some(workspace) = around.find(|workspace| !real.starts_with(workspace)) {
+            let reason = format!(
+                "{} is a link that leads out of the workspace {}, where a jail could have made it\n  \
+                 fix: if you mean it, use the real path, {}",
+                printable(link.display()),
+                printable(workspace.display()),
+                printable(real.display())
+            );
+            return Err(ConfigError::Directory { path: named.into(), reason });
+        }
+    }
+    Ok(real)
+}

@@ -1,0 +1,301 @@
+//! Folds tiers and flags into one policy.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::document::{Allowlist, CatalogEntry, Denies, Document, Grants, Setting};
+use super::flags::Flags;
+use super::reader::Grant;
+use super::store::Store;
+use super::tier::Tier;
+use super::values::{HostPath, Profile};
+use super::{Problem, hints};
+use crate::policy::files::{Access, FilePolicy, Root};
+use crate::policy::network::NetworkPolicy;
+use crate::policy::{Limits, Origin, Policy, Sourced};
+
+/// Tiers in the order in which they were read, so that the last one wins.
+pub(super) struct Stack<'a>(pub Vec<&'a Tier>);
+
+impl<'a> Stack<'a> {
+    /// `policy` comes with what no tier can change: the workspace.
+    pub(super) fn merge(&self, mut policy: Policy, flags: &Flags, store: &Store) -> Policy {
+        policy.enabled = self.setting(|file| &file.jail.enabled, |enabled| enabled);
+        policy.limits = self.limits();
+        policy.network = self.network(flags.no_network);
+        policy.allowlist_origin = match flags.no_network {
+            true => Origin::Flag("--no-network"),
+            false => self.allowlist().map(|list| list.origin.clone()).unwrap_or_default(),
+        };
+        policy.files = self.files(policy.files);
+        self.add_roots(&mut policy, flags, store);
+
+        let named = self.last(|file| file.jail.profiles.as_ref()).into_iter().flatten();
+        named.for_each(|profile| add_profile(&mut policy, profile, !flags.no_network));
+        flags
+            .profiles
+            .iter()
+            .for_each(|profile| add_profile(&mut policy, profile, !flags.no_network));
+
+        let environment = &mut policy.environment;
+        environment.inherit =
+            self.setting(|file| &file.jail.environment, |mode| mode.0).unwrap_or_default();
+        for tier in &self.0 {
+            environment.declared.extend(tier.document.environment.0.iter().cloned());
+            environment.expanded.extend(tier.expanded.iter().cloned());
+        }
+        flags.add_to(&mut policy);
+        policy
+    }
+
+    fn documents(&self) -> impl DoubleEndedIterator<Item = &'a Document> {
+        self.0.iter().map(|tier| &tier.document)
+    }
+
+    fn last<T>(&self, key: impl Fn(&'a Document) -> Option<&'a T>) -> Option<&'a T> {
+        self.documents().rev().find_map(key)
+    }
+
+    fn setting<T: Copy + 'a, U>(
+        &self,
+        key: fn(&Document) -> &Setting<T>,
+        plain: fn(T) -> U,
+    ) -> Setting<U> {
+        let setting = self.last(|file| key(file).as_ref())?;
+        Some(Sourced::new(plain(setting.value), setting.origin.clone()))
+    }
+
+    fn grants<T: 'a, U>(
+        &self,
+        key: fn(&Document) -> &Option<Grants<T>>,
+        plain: fn(&T) -> U,
+    ) -> Vec<Sourced<U>> {
+        self.last(|file| key(file).as_ref()).map(|list| kept(list, plain)).unwrap_or_default()
+    }
+
+    /// One list for each tier and each of its anchors.
+    fn denies<T: Clone + PartialEq>(
+        &self,
+        key: fn(&Document) -> &Denies<T>,
+    ) -> Vec<Vec<Sourced<T>>> {
+        let mut lists = Vec::new();
+        for list in self.documents().filter_map(|file| key(file).as_ref()) {
+            for anchor in 0..list.first().map_or(0, |first| first.value.0.len()) {
+                let at_anchor = list
+                    .iter()
+                    .map(|each| Sourced::new(each.value.0[anchor].clone(), each.origin.clone()));
+                lists.push(at_anchor.collect());
+            }
+        }
+        lists.dedup();
+        lists
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            timeout: self.setting(|file| &file.jail.limits.timeout, |time| time),
+            memory: self.setting(|file| &file.jail.limits.memory, |size| size.0),
+            processes: self.setting(|file| &file.jail.limits.processes, |count| count.0),
+            open_files: self.setting(|file| &file.jail.limits.open_files, |count| count.0),
+            file_size: self.setting(|file| &file.jail.limits.file_size, |size| size.0),
+        }
+    }
+
+    fn files(&self, fixed: FilePolicy) -> FilePolicy {
+        let keychain = self
+            .last(|file| file.jail.keychain.as_ref().or(file.jail.mach_services.keychain.as_ref()));
+        FilePolicy {
+            deny_read: self.denies(|file| &file.jail.filesystem.deny_read),
+            deny_write: self.denies(|file| &file.jail.filesystem.deny_write),
+            deny_read_from: self.denies(|file| &file.jail.filesystem.deny_read_from).concat(),
+            deny_exec: self.denies(|file| &file.jail.deny_exec).concat(),
+            unprotect: self.grants(|file| &file.jail.filesystem.unprotect, Clone::clone),
+            sockets: self.grants(|file| &file.jail.filesystem.sockets, Clone::clone),
+            devices: self.grants(|file| &file.jail.filesystem.devices, |path| path.0.clone()),
+            keychain: keychain.cloned().unwrap_or_default(),
+            mach_services: self.grants(|file| &file.jail.mach_services.allow, Clone::clone),
+            ..fixed
+        }
+    }
+
+    fn network(&self, closed: bool) -> NetworkPolicy {
+        let denied =
+            self.documents().flat_map(|file| file.jail.network.denied_domains.iter().flatten());
+        let limits = NetworkPolicy {
+            allowed_domains: Some(Vec::new()),
+            denied_domains: denied.cloned().collect(),
+            exclude_domains: self.grants(|file| &file.jail.network.exclude_domains, Clone::clone),
+            rules: self.last(|file| file.jail.network.rules.as_ref()).cloned().unwrap_or_default(),
+            ..NetworkPolicy::default()
+        };
+        if closed {
+            return limits;
+        }
+        let allowed = self.allowlist().and_then(|list| list.value.0.as_ref());
+        let private = self.last(|file| file.jail.network.allow_private.as_ref());
+        NetworkPolicy {
+            allowed_domains: allowed.map(|list| kept(list, Clone::clone)),
+            allow_private: private.map(|hosts| kept(&hosts.0, Clone::clone)).unwrap_or_default(),
+            inbound_ports: self.grants(|file| &file.jail.network.inbound_ports, |port| port.0),
+            host_ports: self.grants(|file| &file.jail.network.host_ports, |port| port.0),
+            ..limits
+        }
+    }
+
+    fn allowlist(&self) -> Option<&'a Sourced<Allowlist>> {
+        self.last(|file| {
+            Some(&file.jail.network.allowed_domains).filter(|list| list.value.0.is_some())
+        })
+    }
+
+    fn catalog(&self) -> &'a [Sourced<CatalogEntry>] {
+        self.last(|file| file.workspace.filesystem.as_ref()).map_or(&[], |catalog| &catalog.0)
+    }
+
+    fn allowed_ids(&self) -> &'a [Sourced<String>] {
+        self.last(|file| file.jail.filesystem.allow.as_ref()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each catalog entry, and where `allow` names it.
+    fn entries(&self) -> impl Iterator<Item = (&'a Sourced<CatalogEntry>, Option<&'a Origin>)> {
+        let ids: HashMap<_, _> =
+            self.allowed_ids().iter().map(|id| (&*id.value, &id.origin)).collect();
+        self.catalog().iter().map(move |entry| (entry, ids.get(entry.value.id()).copied()))
+    }
+
+    /// Catalog entries that nothing allows.
+    pub(super) fn unused_roots(&self) -> Vec<Sourced<String>> {
+        let unused = self.entries().filter(|(_, allowed)| allowed.is_none());
+        unused
+            .map(|(entry, _)| Sourced::new(entry.value.id().into(), entry.origin.clone()))
+            .collect()
+    }
+
+    /// Ids that `allow` names and the catalog lacks.
+    pub(super) fn unknown_ids(&self) -> Vec<Problem> {
+        let known: std::collections::HashSet<_> =
+            self.catalog().iter().map(|entry| entry.value.id()).collect();
+        let unknown = self.allowed_ids().iter().filter(|id| !known.contains(&*id.value));
+        let problem = |Sourced { value: id, origin }: &Sourced<String>| {
+            let meant = hints::nearest(id, self.catalog().iter().map(|entry| entry.value.id()));
+            let hint = meant.map(|meant| format!(", did you mean {meant:?}?")).unwrap_or_default();
+            let message =
+                format!("workspace.filesystem has no id {:?}{hint}", hints::shortened(id));
+            Problem::at(origin, Some("jail.filesystem.allow"), message)
+        };
+        unknown.take(100).map(problem).collect()
+    }
+
+    fn add_roots(&self, policy: &mut Policy, flags: &Flags, store: &Store) {
+        let candidates: Vec<_> = (self.entries())
+            .filter_map(|(entry, allowed)| {
+                let (root, exists) = entry.value.root()?;
+                Some((Sourced::new(root, self.later(allowed?, &entry.origin).clone()), exists))
+            })
+            .collect();
+        let mut writable = Vec::new();
+        if candidates.iter().any(|(_, exists)| exists.is_some()) {
+            let roots = candidates.iter().map(|(root, _)| root).chain(&flags.roots);
+            let roots = roots.filter(|root| root.value.access == Access::ReadWrite);
+            let workspace = policy.files.workspace.iter().map(|workspace| &workspace.value.path);
+            writable.extend(roots.flat_map(|root| spellings(&root.value.path)));
+            writable.extend(workspace.chain(&store.workspaces).cloned());
+        }
+        for (root, exists) in candidates {
+            let holds = exists.map_or(Ok(true), |exists| condition(exists, &root.value, &writable));
+            match holds {
+                Ok(true) => policy.files.roots.push(root),
+                Ok(false) => {}
+                Err(warning) => policy.warnings.push(format!("{}: {warning}", root.origin)),
+            }
+        }
+        policy.files.roots.extend(flags.roots.iter().cloned());
+    }
+
+    /// Of two places, the one in the later tier, which is the one to blame; else the second.
+    fn later<'o>(&self, one: &'o Origin, other: &'o Origin) -> &'o Origin {
+        let rank = |origin: &Origin| match origin {
+            Origin::File { path, .. } => self.0.iter().rposition(|tier| *tier.path == **path),
+            _ => None,
+        };
+        if rank(one) > rank(other) { one } else { other }
+    }
+}
+
+impl CatalogEntry {
+    /// The root and the path that must exist, unless it is dropped or meant for another system.
+    fn root(&self) -> Option<(Root, Option<&Path>)> {
+        let HostPath(path) = self.path.as_ref()?.0.as_ref()?;
+        if self.when.os.as_ref().is_some_and(|systems| !systems.0.iter().any(|os| os.is_this_one()))
+        {
+            return None;
+        }
+        let exists = match &self.when.exists {
+            Some(Grant(path)) => Some(&*path.as_ref()?.0),
+            None => None,
+        };
+        let root = Root {
+            id: self.id.clone(),
+            path: path.clone(),
+            access: self.access.unwrap_or_default(),
+            optional: self.optional.unwrap_or_default(),
+            draft: self.draft.unwrap_or_default(),
+            description: self.description.as_ref().and_then(|Grant(text)| text.clone()),
+            search: self.search,
+            python_name: self.python_name.as_ref().map(|name| name.0.clone()),
+        };
+        Some((root, exists))
+    }
+}
+
+/// Whether `when.exists` holds. Where a jail could make or remove the path, it must not decide.
+fn condition(exists: &Path, root: &Root, writable: &[PathBuf]) -> Result<bool, String> {
+    let own = spellings(&root.path);
+    let within = |paths: &[PathBuf]| {
+        let mut others = writable.iter().filter(|ground| !own.contains(ground));
+        others.any(|ground| paths.iter().any(|path| path.starts_with(ground) && path != ground))
+    };
+    if !within(&spellings(exists)) || root.path.starts_with(exists) {
+        Ok(exists.exists())
+    } else if root.access == Access::ReadOnly && within(&own) {
+        // This root is a restriction, which removing the path must not lift.
+        Ok(root.path.exists())
+    } else {
+        let (root, exists) = (root.path.display(), exists.display());
+        Err(format!(
+            "{root} is not granted: its `when.exists` names {exists}, which a jail can create"
+        ))
+    }
+}
+
+/// The path as written, and through each link on its way.
+fn spellings(path: &Path) -> Vec<PathBuf> {
+    let real =
+        |folder: &Path| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?));
+    let links = path.ancestors().filter(|part| part.is_symlink());
+    links.filter_map(real).chain([path.to_owned()]).collect()
+}
+
+fn add_profile(
+    policy: &mut Policy,
+    Sourced { value: profile, origin }: &Sourced<Profile>,
+    hosts: bool,
+) {
+    if policy.files.profiles.iter().any(|named| named.value == profile.name) {
+        return;
+    }
+    policy.files.profiles.push(Sourced::new(profile.name.clone(), origin.clone()));
+    let grants =
+        profile.grants.iter().map(|grants| format!("the {} profile: {grants}", profile.name));
+    policy.profile_grants.extend(grants.map(|words| Sourced::new(words, origin.clone())));
+    if hosts && !profile.hosts.is_empty() {
+        let origin = Origin::Profile(profile.name.as_str().into());
+        let hosts = profile.hosts.iter().map(|host| Sourced::new(host.clone(), origin.clone()));
+        policy.network.allowed_domains.get_or_insert_default().extend(hosts);
+    }
+}
+
+fn kept<T, U>(grants: &Grants<T>, plain: fn(&T) -> U) -> Vec<Sourced<U>> {
+    let kept = grants.iter().filter_map(|Grant(grant)| grant.as_ref());
+    kept.map(|grant| Sourced::new(plain(&grant.value), grant.origin.clone())).collect()
+}

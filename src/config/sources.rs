@@ -1,0 +1,225 @@
+//! Everything that a policy is made from, read once: the launcher, the store, files and flags.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::discover::{self, Project};
+use super::flags::Flags;
+use super::loader::{Loader, WorkspaceChoice};
+use super::merge::Stack;
+use super::reader::Findings;
+use super::store::{Store, is_gone};
+use super::tier::Tier;
+use super::values::absolute;
+use super::{ConfigError, Problem};
+use crate::policy::files::Workspace;
+use crate::policy::{Launcher, Origin, Policy, Sourced};
+
+pub(super) struct Sources {
+    pub launcher: Launcher,
+    pub store: Store,
+    pub global: Vec<Tier>,
+    pub project: Vec<Tier>,
+    /// The `--config` files.
+    pub given: Vec<Tier>,
+    pub flags: Flags,
+    pub workspace: Option<Sourced<Workspace>>,
+    /// The larger project that an earlier workspace keeps this one from becoming.
+    pub held_back_from: Option<PathBuf>,
+    workspace_has_config: bool,
+    /// Files that this run protects though it does not read them.
+    skipped: Vec<PathBuf>,
+    warnings: Vec<String>,
+}
+
+impl Sources {
+    pub(super) fn gather(loader: &Loader) -> Result<Self, ConfigError> {
+        let (mut launcher, named_start) = loader.launcher()?;
+        let store = Store::read(&launcher.state_dir)?;
+        let home = launcher.home.canonicalize().unwrap_or_else(|_| launcher.home.clone());
+        if let Some(named) = named_start {
+            launcher.start_dir = discover::follow(&named, &store)?;
+        }
+        let start = &launcher.start_dir;
+
+        let mut findings = Findings::default();
+        let mut ignored = Vec::new();
+        let problems = if loader.no_project { &mut ignored } else { &mut findings.problems };
+        let mut projects = discover::projects(start, &home, problems);
+        let (mut held_back_from, mut origin) = (None, Origin::BuiltIn);
+        let workspace = match &loader.workspace {
+            WorkspaceChoice::None => None,
+            WorkspaceChoice::Nearest => {
+                let choice = discover::choose_workspace(start, &projects, &store);
+                held_back_from = choice.held_back_from;
+                Some(choice.workspace)
+            }
+            WorkspaceChoice::Folder(named) => {
+                origin = Origin::Flag("--workspace");
+                let folder = discover::follow(&absolute(named, start, &launcher.home), &store)?;
+                if !start.starts_with(&folder) {
+                    // Its own rules hold too, wherever the command starts.
+                    let mut more = discover::projects(&folder, &home, problems);
+                    more.retain(|project| !start.starts_with(&project.folder));
+                    projects.append(&mut more);
+                }
+                Some(folder)
+            }
+        };
+        workspace
+            .iter()
+            .try_for_each(|workspace| discover::require_fit_workspace(workspace, &home))?;
+
+        let anchors = anchors(workspace.as_ref().unwrap_or(start), &projects, &store);
+        let global = match loader.no_global {
+            true => Vec::new(),
+            false => discover::global_files(&launcher.home, &mut findings.problems),
+        };
+        let given = loader.config_files.iter().map(|file| absolute(file, start, &launcher.home));
+        let given: Vec<_> = given.collect();
+        let mut read = |files: &[PathBuf], anchors: &[PathBuf]| -> Vec<Tier> {
+            files
+                .iter()
+                .filter_map(|file| Tier::read(file, anchors, &launcher, &mut findings))
+                .collect()
+        };
+        let global = read(&global, &anchors);
+        let (mut project, mut skipped, mut workspace_has_config) = (Vec::new(), Vec::new(), false);
+        for Project { folder, mut files, .. } in projects {
+            workspace_has_config |=
+                !loader.no_project && !files.is_empty() && Some(&folder) == workspace.as_ref();
+            // A file that the user names is the user's own word, and is read once, as that.
+            files.retain(|file| !given.contains(file));
+            match loader.no_project {
+                true => skipped.append(&mut files),
+                false => project.extend(read(&files, &[folder])),
+            }
+        }
+        let given = read(&given, &anchors);
+        let flags = loader.flags.validate(&launcher, &mut findings.problems);
+
+        let workspace = workspace
+            .map(|path| Sourced::new(Workspace { path, read_only: loader.read_only }, origin));
+        let Findings { problems, warnings } = findings;
+        if !problems.is_empty() {
+            return Err(invalid(problems));
+        }
+        Ok(Self {
+            launcher,
+            store,
+            global,
+            project,
+            given,
+            flags,
+            workspace,
+            held_back_from,
+            workspace_has_config,
+            skipped,
+            warnings,
+        })
+    }
+
+    /// The global tiers, these project tiers and, if `whole`, the `--config` files.
+    pub(super) fn stack<'a>(
+        &'a self,
+        project: impl IntoIterator<Item = &'a Tier>,
+        whole: bool,
+    ) -> Stack<'a> {
+        let given = if whole { &self.given[..] } else { &[] };
+        Stack(self.global.iter().chain(project).chain(given).collect())
+    }
+
+    /// The policy of such a stack, with the flags if `whole`. It is fit only to be compared.
+    pub(super) fn merge<'a>(
+        &'a self,
+        project: impl IntoIterator<Item = &'a Tier>,
+        whole: bool,
+    ) -> Policy {
+        let mut policy = Policy::default();
+        policy.files.workspace.clone_from(&self.workspace);
+        let no_flags = Flags::default();
+        self.stack(project, whole).merge(
+            policy,
+            if whole { &self.flags } else { &no_flags },
+            &self.store,
+        )
+    }
+
+    /// Adds to the merged policy of all tiers what a jail needs beside rules.
+    pub(super) fn complete(self, mut policy: Policy, dotenv: bool) -> Policy {
+        let tiers = || self.global.iter().chain(&self.project).chain(&self.given);
+        policy.sources = tiers().map(|tier| tier.path.clone()).collect();
+        let protected =
+            policy.sources.iter().cloned().chain(self.skipped).chain(self.store.files.into_keys());
+        policy.files.config_files = Vec::from_iter(protected.collect::<BTreeSet<_>>());
+        policy.files.workspace_has_config = self.workspace_has_config;
+        let workspace = self.workspace.map(|workspace| workspace.value.path);
+        if let Some((workspace, larger)) = workspace.as_ref().zip(self.held_back_from) {
+            policy.warnings.push(format!(
+                "the workspace stays {}, as in earlier runs; to make it {}, run: vis-jail trust",
+                workspace.display(),
+                larger.display()
+            ));
+        }
+        policy.environment.dotenv_folder =
+            workspace.filter(|_| dotenv && self.workspace_has_config);
+        policy.warnings.splice(..0, self.warnings);
+        policy.earlier_workspaces = Vec::from_iter(self.store.workspaces);
+        policy.launcher = self.launcher;
+        policy
+    }
+
+    /// Records what this run uses, and writes nothing when all of it is known.
+    pub(super) fn remember(&mut self, policy: &Policy) -> Result<(), ConfigError> {
+        let used = || self.project.iter().chain(&self.given).map(|tier| &tier.path);
+        let workspace = self.workspace.as_ref();
+        let picked = workspace
+            .filter(|workspace| workspace.origin == Origin::BuiltIn)
+            .map(|w| &w.value.path);
+        // A command could write a deleted file again, with the very content that was approved.
+        let roots = policy.files.roots.iter().map(|root| &root.value.path);
+        let reach: Vec<_> =
+            workspace.map(|workspace| &workspace.value.path).into_iter().chain(roots).collect();
+        let lapsed = |file: &Path| {
+            reach.iter().any(|root| file.starts_with(root))
+                && !used().any(|used| used == file)
+                && is_gone(file)
+        };
+        let lapsed: Vec<_> = self.store.files.keys().filter(|file| lapsed(file)).cloned().collect();
+
+        let known = used().all(|file| self.store.files.contains_key(file))
+            && picked.is_none_or(|picked| self.store.workspaces.contains(picked));
+        if known && lapsed.is_empty() {
+            return Ok(());
+        }
+        self.store = Store::update(&self.launcher.state_dir, |store| {
+            used().for_each(|file| _ = store.files.entry(file.clone()).or_default());
+            lapsed.iter().for_each(|file| _ = store.files.remove(file));
+            store.workspaces.extend(picked.cloned());
+            store.clone()
+        })?;
+        Ok(())
+    }
+}
+
+/// Groups problems by file, in the order of their lines.
+pub(super) fn invalid(mut problems: Vec<Problem>) -> ConfigError {
+    problems.sort_by(|a, b| {
+        (&a.file, a.line.unwrap_or(u32::MAX)).cmp(&(&b.file, b.line.unwrap_or(u32::MAX)))
+    });
+    problems.dedup();
+    ConfigError::Invalid(problems)
+}
+
+/// Where the relative paths of a file outside any project start: the workspace, last. Denies also
+/// start from each project around it, or a planted `sub/.git` would move them off their targets.
+fn anchors(workspace: &Path, projects: &[Project], store: &Store) -> Vec<PathBuf> {
+    let counts = |folder: &&Path| {
+        *folder == workspace
+            || store.workspaces.contains(*folder)
+            || projects.iter().any(|project| project.folder == *folder)
+    };
+    let mut anchors: Vec<_> = workspace.ancestors().filter(counts).map(Path::to_owned).collect();
+    anchors.reverse();
+    anchors
+}

@@ -1,0 +1,108 @@
+//! Keeps helpers, which run on the host, away from anything that a jail could have written.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use crate::config::unplanned::Plan;
+use crate::policy::Policy;
+
+const MOST_LINKS: usize = 40;
+
+pub(super) struct Ground<'a> {
+    policy: &'a Policy,
+    plan: Option<&'a Plan>,
+}
+
+impl<'a> Ground<'a> {
+    pub(super) fn new(policy: &'a Policy, plan: Option<&'a Plan>) -> Self {
+        Self { policy, plan }
+    }
+
+    /// The launcher's own variables, without the paths that a jail can write. That covers `PATH`,
+    /// and also the likes of `PYTHONPATH`, `VIRTUAL_ENV` and `LD_LIBRARY_PATH`.
+    pub(super) fn variables(&self) -> Vec<(OsString, OsString)> {
+        let clean = |(name, value): &(OsString, OsString)| {
+            if name == "HOME" {
+                return Some((name.clone(), value.clone()));
+            }
+            let safe = |part: &PathBuf| {
+                if part.is_absolute() { !self.is_writable(part) } else { name != "PATH" }
+            };
+            let parts: Vec<_> = env::split_paths(value).filter(safe).collect();
+            let value = env::join_paths(&parts).ok().filter(|_| !parts.is_empty())?;
+            Some((name.clone(), value))
+        };
+        self.policy.launcher.variables.iter().filter_map(clean).collect()
+    }
+
+    /// The file to run for `words`, or why none may be. A script or a file to print is as
+    /// dangerous as the program, so arguments are held to the same test.
+    pub(super) fn program(
+        &self,
+        words: &[String],
+        search: Option<&OsStr>,
+    ) -> Result<PathBuf, String> {
+        let name = words.first().ok_or("names no program")?;
+        let program = if let Some(rest) = name.strip_prefix("~/") {
+            self.policy.launcher.home.join(rest)
+        } else if name.starts_with('/') {
+            name.into()
+        } else if name.contains('/') {
+            return Err(
+                "is refused: its program must be a name on PATH, an absolute path or ~/...".into(),
+            );
+        } else {
+            let runnable = |file: &PathBuf| {
+                file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok()
+            };
+            let folders = env::split_paths(search.unwrap_or("/usr/bin:/bin".as_ref()));
+            let found = folders.map(|folder| folder.join(name)).find(runnable);
+            found.ok_or("is not on PATH, leaving out the folders that a jail can write")?
+        };
+        if self.is_writable(&program) {
+            return Err("is refused: a jail can write its program".into());
+        }
+        let arguments = words[1..].iter().flat_map(|word| word.split('=')).map(Path::new);
+        if arguments.filter(|path| path.is_absolute()).any(|path| self.is_writable(path)) {
+            return Err("is refused: a jail can write a path among its arguments".into());
+        }
+        Ok(program)
+    }
+
+    /// Whether this jail, or one in an earlier workspace, could decide what is found at `path`.
+    fn is_writable(&self, path: &Path) -> bool {
+        self.plan.is_some_and(|plan| plan.can_write(path)) || self.crosses_a_workspace(path)
+    }
+
+    /// Follows the path as the kernel would, since a link on the way may lie in a workspace too.
+    fn crosses_a_workspace(&self, path: &Path) -> bool {
+        let earlier = self.policy.earlier_workspaces.iter().map(PathBuf::as_path);
+        let is_workspace = |folder: &Path| {
+            earlier.clone().chain(self.policy.workspace()).any(|known| known == folder)
+        };
+        let mut path = path.to_owned();
+        'restart: for _ in 0..MOST_LINKS {
+            let mut here = PathBuf::new();
+            let mut parts = path.components();
+            while let Some(part) = parts.next() {
+                match part {
+                    std::path::Component::ParentDir => _ = here.pop(),
+                    part => here.push(part),
+                }
+                if is_workspace(&here) {
+                    return true;
+                }
+                if let Ok(target) = here.read_link() {
+                    here.pop();
+                    path = here.join(target).join(parts.as_path());
+                    continue 'restart;
+                }
+            }
+            return false;
+        }
+        true
+    }
+}
