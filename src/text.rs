@@ -16,6 +16,22 @@ pub fn printable(text: impl Display) -> String {
     inert
 }
 
+/// Text as one word that can be pasted into a shell.
+pub fn shell_word(text: impl AsRef<std::ffi::OsStr>) -> String {
+    let text = text.as_ref().to_string_lossy();
+    let is_plain = |character: char| character.is_alphanumeric() || "/._-+@:".contains(character);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    match printable(&text) == text {
+        true => format!("'{}'", text.replace('\'', r"'\''")),
+        false => {
+            let escape = |byte: u8| std::ascii::escape_default(byte).to_string();
+            format!("$'{}'", text.bytes().map(escape).collect::<String>())
+        }
+    }
+}
+
 /// Serde for paths as raw bytes, since file names need not be UTF-8.
 pub(crate) mod path_bytes {
     use std::ffi::OsString;

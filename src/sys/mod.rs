@@ -2,7 +2,21 @@
 #![allow(unsafe_code)]
 
 #[cfg(target_os = "linux")]
+pub(crate) mod confine;
+pub(crate) mod entry;
+#[cfg(target_os = "linux")]
+pub(crate) mod namespace;
+#[cfg(target_os = "linux")]
 pub(crate) mod notify;
+pub(crate) mod process;
+pub(crate) mod readiness;
 mod release;
+pub(crate) mod signals;
+pub(crate) mod spawn;
 
 pub(crate) use release::release_later;
+
+/// Turns the C convention, -1 and `errno`, into a result.
+fn check<T: PartialEq + From<i8>>(result: T) -> std::io::Result<T> {
+    if result == T::from(-1) { Err(std::io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,158 @@
+//! The user's own terminal, which no command ever holds.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
+
+use crate::sys::signals::with_blocked;
+
+/// Long enough for a terminal to have answered whatever the command last asked it.
+const SETTLING: Duration = Duration::from_millis(250);
+
+/// The terminal's modes from before it was made raw. Holding the lock is holding the terminal.
+static COOKED: Mutex<Option<Termios>> = Mutex::new(None);
+
+fn cooked() -> MutexGuard<'static, Option<Termios>> {
+    COOKED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The terminal that some of the standard streams are. Dropping it restores its modes.
+pub(crate) struct Console {
+    input: BorrowedFd<'static>,
+    output: BorrowedFd<'static>,
+    /// Which of stdin, stdout and stderr it is.
+    pub streams: [bool; 3],
+}
+
+pub(crate) fn standard_streams() -> [BorrowedFd<'static>; 3] {
+    [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
+}
+
+impl Console {
+    pub(crate) fn find() -> Option<Self> {
+        let all = standard_streams();
+        let streams = all.map(|stream| stream.is_terminal());
+        let first_of = |order: [usize; 3]| order.into_iter().find(|&i| streams[i]).map(|i| all[i]);
+        Some(Self { input: first_of([0, 1, 2])?, output: first_of([1, 2, 0])?, streams })
+    }
+
+    pub(crate) fn input(&self) -> BorrowedFd<'static> {
+        self.input
+    }
+
+    /// A terminal that does not control this process has no background to be in.
+    pub(crate) fn is_ours(&self) -> bool {
+        termios::tcgetpgrp(self.input).map_or(true, |group| group == rustix::process::getpgrp())
+    }
+
+    pub(crate) fn is_raw(&self) -> bool {
+        cooked().is_some()
+    }
+
+    pub(crate) fn copy_modes_to(&self, other: impl AsFd) -> io::Result<()> {
+        Ok(termios::tcsetattr(other, OptionalActions::Now, &termios::tcgetattr(self.input)?)?)
+    }
+
+    pub(crate) fn copy_size_to(&self, other: impl AsFd) {
+        let _ =
+            termios::tcgetwinsize(self.output).and_then(|size| termios::tcsetwinsize(other, size));
+    }
+
+    pub(crate) fn make_raw(&self) {
+        let mut cooked = cooked();
+        *cooked = cooked.take().or_else(|| termios::tcgetattr(self.input).ok());
+        if let Some(mut raw) = cooked.clone() {
+            raw.make_raw();
+            set_modes(self.input, OptionalActions::Drain, &raw);
+        }
+    }
+
+    /// Also drops unread input, which may be the terminal's answer to the command and must not
+    /// reach the user's shell.
+    pub(crate) fn restore(&self) {
+        if let Some(modes) = cooked().take() {
+            set_modes(self.input, OptionalActions::Flush, &modes);
+        }
+    }
+
+    /// Reads what has been typed, if a question has not taken it. `None` is a hang-up.
+    pub(crate) fn read(&self, buffer: &mut [u8]) -> Option<Typed> {
+        let cooked = cooked();
+        let length = match rustix::io::ioctl_fionread(self.input).ok()? {
+            0 => 0,
+            _ => rustix::io::read(self.input, &mut *buffer).ok()?,
+        };
+        let suspend = cooked.as_ref().map(|modes| modes.special_codes[SpecialCodeIndex::VSUSP]);
+        Some(Typed { length, suspends: suspend.is_some_and(|key| buffer[..length].contains(&key)) })
+    }
+
+    /// Shows the command's output. A terminal that has hung up drops it.
+    pub(crate) fn write(&self, output: &[u8]) {
+        let cooked = cooked();
+        if cooked.is_some() {
+            return write_all(self.output, output);
+        }
+        // The command's terminal has added a carriage return to each line, and this one will too.
+        let doubled = |i: usize| output[i] == b'\r' && output.get(i + 1) == Some(&b'\n');
+        let plain: Vec<u8> =
+            (0..output.len()).filter(|&i| !doubled(i)).map(|i| output[i]).collect();
+        write_all(self.output, &plain);
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        self.restore();
+    }
+}
+
+pub(crate) struct Typed {
+    pub length: usize,
+    /// The suspend key was among it.
+    pub suspends: bool,
+}
+
+fn set_modes(terminal: impl AsFd, when: OptionalActions, modes: &Termios) {
+    let set = || rustix::io::retry_on_intr(|| termios::tcsetattr(&terminal, when, modes));
+    let _ = with_blocked(Signal::SIGTTOU, set);
+}
+
+fn write_all(terminal: BorrowedFd<'_>, mut bytes: &[u8]) {
+    use rustix::event::{PollFd, PollFlags, poll};
+    use rustix::io::Errno;
+    while !bytes.is_empty() {
+        match rustix::io::write(terminal, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            // Another program has left the terminal non-blocking.
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&terminal, PollFlags::OUT)], None)),
+            Err(Errno::INTR) => {}
+            Err(_) => return,
+        }
+    }
+}
+
+/// Asks on the controlling terminal, and gives the line typed. The command's input and output
+/// wait meanwhile, and nothing that arrived before the question counts as its answer.
+pub(crate) fn ask(question: &str) -> Option<String> {
+    let mut terminal = File::options().read(true).write(true).open("/dev/tty").ok()?;
+    let cooked = cooked();
+    if termios::tcgetpgrp(&terminal).ok()? != rustix::process::getpgrp() {
+        return None;
+    }
+    let current = termios::tcgetattr(&terminal).ok()?;
+    set_modes(&terminal, OptionalActions::Drain, cooked.as_ref().unwrap_or(&current));
+    std::thread::sleep(SETTLING);
+    let mut line = [0; 256];
+    let answer = termios::tcflush(&terminal, QueueSelector::IFlush)
+        .map_err(io::Error::from)
+        // The command may have left an escape sequence open, or the text invisible.
+        .and_then(|()| write!(terminal, "\x18\x1b[0m\x1b(B\r\n\x1b[2K{question}"))
+        .and_then(|()| terminal.read(&mut line));
+    set_modes(&terminal, OptionalActions::Drain, &current);
+    Some(String::from_utf8_lossy(&line[..answer.ok()?]).trim().to_owned())
+}

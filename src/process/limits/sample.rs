@@ -1,0 +1,94 @@
+//! Measures a jail's tree of processes from outside.
+
+use std::io;
+
+use rustix::process::Pid;
+
+use super::Ceilings;
+use crate::events::Limit;
+use crate::process::tree::descendants;
+
+pub(super) struct Sampler {
+    ceilings: Ceilings,
+    init: Pid,
+    /// The processes that were there before any command.
+    own: Vec<Pid>,
+}
+
+impl Sampler {
+    pub(super) fn new(ceilings: Ceilings, init: Pid) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        std::fs::metadata("/proc/thread-self/children")?;
+        Ok(Self { ceilings, init, own: descendants(init) })
+    }
+
+    pub(super) fn exceeded(&self) -> Option<Limit> {
+        let mut processes = descendants(self.init);
+        processes.retain(|pid| !self.own.contains(pid));
+        let usage: Vec<Usage> = processes.iter().filter_map(|pid| usage(*pid)).collect();
+        if self
+            .ceilings
+            .processes
+            .is_some_and(|most| usage.iter().map(|u| u.threads).sum::<u64>() > most)
+        {
+            return Some(Limit::Processes);
+        }
+        let most = self.ceilings.memory?;
+        let in_files = processes.first().map_or(0, |pid| shared_memory_files(*pid));
+        // The quick sum counts shared pages many times, so it can only show that all is well.
+        let over = usage.iter().map(|u| u.resident).sum::<u64>() + in_files > most && {
+            let shares: Vec<Share> = usage.iter().map(share).collect();
+            let mapped: u64 = shares.iter().map(|share| share.of_shared_memory).sum();
+            shares.iter().map(|share| share.total).sum::<u64>() + in_files.saturating_sub(mapped)
+                > most
+        };
+        over.then_some(Limit::Memory)
+    }
+}
+
+struct Usage {
+    pid: Pid,
+    threads: u64,
+    resident: u64,
+}
+
+/// A process's part of the pages that it uses, with each page divided among its users.
+struct Share {
+    total: u64,
+    of_shared_memory: u64,
+}
+
+#[cfg(target_os = "linux")]
+fn usage(pid: Pid) -> Option<Usage> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let resident =
+        (field(&status, "VmRSS:").unwrap_or(0) + field(&status, "VmSwap:").unwrap_or(0)) << 10;
+    Some(Usage { pid, threads: field(&status, "Threads:")?, resident })
+}
+
+/// A process that will not show its share is charged for all that it has.
+#[cfg(target_os = "linux")]
+fn share(usage: &Usage) -> Share {
+    let maps = std::fs::read(format!("/proc/{}/smaps_rollup", usage.pid)).unwrap_or_default();
+    let bytes = |name| field(&maps, name).map(|kibibytes| kibibytes << 10);
+    Share {
+        total: bytes("Pss:").map_or(usage.resident, |own| own + bytes("SwapPss:").unwrap_or(0)),
+        of_shared_memory: bytes("Pss_Shmem:").unwrap_or(0),
+    }
+}
+
+/// What is stored in the process's `/dev/shm`, if that is not the host's.
+#[cfg(target_os = "linux")]
+fn shared_memory_files(pid: Pid) -> u64 {
+    let path = format!("/proc/{pid}/root/dev/shm");
+    let device = |path: &str| rustix::fs::stat(path).map(|status| status.st_dev);
+    let usage = rustix::fs::statvfs(&path).ok().filter(|_| device(&path) != device("/dev/shm"));
+    usage.map_or(0, |usage| (usage.f_blocks - usage.f_bfree) * usage.f_frsize)
+}
+
+/// The text need not be UTF-8, since a process chooses its own name.
+#[cfg(target_os = "linux")]
+fn field(text: &[u8], name: &str) -> Option<u64> {
+    let text = String::from_utf8_lossy(text);
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
