@@ -1,0 +1,160 @@
+//! Mounts that hide a path, make it read-only, or pin it in place.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::MountAttrFlags;
+
+use super::mounts::{
+    INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, type_of, write_new,
+};
+use crate::Error;
+use crate::backend::VAULT;
+use crate::error::Step;
+use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
+
+pub(super) struct Covers {
+    /// Where the writable grants are mounted.
+    writable: Vec<PathBuf>,
+    vault: Option<Vault>,
+}
+
+/// A file system that is mounted in the jail, under a mount that nobody can enter.
+///
+/// It holds what covers are made from, and second views of the writable grants. A folder that is
+/// a mount point in any view cannot be renamed. Pinning it in the visible one would also make
+/// moving files out of it fail with `EXDEV`.
+struct Vault {
+    top: OwnedFd,
+    closed_file: OwnedFd,
+    closed_folder: OwnedFd,
+    views: HashMap<PathBuf, OwnedFd>,
+    entries: usize,
+}
+
+impl Covers {
+    pub(super) fn new(layout: &Layout) -> Self {
+        let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
+        Self { writable: writable.map(|grant| grant.target.clone()).collect(), vault: None }
+    }
+
+    /// A path that has gone, or that is covered already, is left alone.
+    pub(super) fn apply(&mut self, covers: &[Cover]) -> Result<(), Error> {
+        // Pins go first, while a view still has few mounts to copy.
+        let is_pin = |cover: &&Cover| cover.kind == CoverKind::Pinned;
+        for cover in covers.iter().filter(is_pin).chain(covers.iter().filter(|c| !is_pin(c))) {
+            match self.cover(cover) {
+                Err(error) if has_gone(&error) => {}
+                result => result.step(|| format!("protect {}", cover.path.display()))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Mounts a generated file over the one at its path.
+    pub(super) fn replace(&mut self, file: &GeneratedFile) -> Result<(), Error> {
+        let replaced = self.vault().and_then(|vault| {
+            let name = vault.new_name();
+            write_new(&vault.top, &name, 0o444, &file.content)?;
+            attach(copy(locate_at(&vault.top, &name)?, READ_ONLY)?, locate(&file.path)?)
+        });
+        replaced.step(|| format!("replace {}", file.path.display()))
+    }
+
+    fn cover(&mut self, cover: &Cover) -> io::Result<()> {
+        let place = locate(&cover.path)?;
+        let (is_mount, permissions) = describe(&place)?;
+        let is_sealed = || io::Result::Ok(is_mount && is_read_only(&place)?);
+        match cover.kind {
+            CoverKind::Hidden if permissions == 0 && is_sealed()? => Ok(()),
+            CoverKind::Hidden => {
+                let is_folder = type_of(&place)?.is_dir();
+                let vault = self.vault()?;
+                let closed = if is_folder { &vault.closed_folder } else { &vault.closed_file };
+                attach(copy(closed, READ_ONLY)?, place)
+            }
+            CoverKind::ReadOnly if is_sealed()? && !self.has_writable_under(&cover.path) => Ok(()),
+            CoverKind::ReadOnly => attach(copy(&place, READ_ONLY)?, &place),
+            CoverKind::Pinned if is_mount => Ok(()),
+            CoverKind::Pinned => self.pin(&cover.path),
+        }
+    }
+
+    fn has_writable_under(&self, path: &Path) -> bool {
+        self.writable.iter().any(|grant| grant != path && grant.starts_with(path))
+    }
+
+    fn pin(&mut self, path: &Path) -> io::Result<()> {
+        let Some(grant) = self.writable.iter().rfind(|grant| path.starts_with(grant)).cloned()
+        else {
+            return Ok(());
+        };
+        let inside = path.strip_prefix(&grant).map_err(io::Error::other)?;
+        let place = locate_at(self.vault()?.view(grant)?, inside)?;
+        if describe(&place)?.0 {
+            return Ok(());
+        }
+        attach(copy(&place, MountAttrFlags::empty())?, &place)
+    }
+
+    /// Makes the vault now, if the host lets the init mount at all.
+    pub(super) fn get_ready(&mut self) {
+        let _ = self.vault();
+    }
+
+    fn vault(&mut self) -> io::Result<&mut Vault> {
+        match &mut self.vault {
+            Some(vault) => Ok(vault),
+            empty => Ok(empty.insert(Vault::new().map_err(io::Error::other)?)),
+        }
+    }
+}
+
+impl Vault {
+    /// It shows for a moment before it is buried, so it is made before any command runs.
+    fn new() -> io::Result<Self> {
+        let top = file_system("tmpfs", &[("mode", "0")], INERT)?;
+        write_new(&top, Path::new("file"), 0, &[])?;
+        rustix::fs::mkdirat(&top, "folder", Mode::empty())?;
+        let closed_file = locate_at(&top, Path::new("file"))?;
+        let closed_folder = locate_at(&top, Path::new("folder"))?;
+        let place = locate(Path::new(VAULT))?;
+        attach(&top, &place)?;
+        attach(copy(&closed_folder, READ_ONLY)?, &top)?;
+        Ok(Self { top, closed_file, closed_folder, views: HashMap::new(), entries: 0 })
+    }
+
+    fn new_name(&mut self) -> PathBuf {
+        self.entries += 1;
+        self.entries.to_string().into()
+    }
+
+    fn view(&mut self, grant: PathBuf) -> io::Result<&OwnedFd> {
+        if !self.views.contains_key(&grant) {
+            let name = self.new_name();
+            rustix::fs::mkdirat(&self.top, &name, Mode::empty())?;
+            let view = copy(locate(&grant)?, READ_ONLY)?;
+            attach(&view, locate_at(&self.top, &name)?)?;
+            self.views.insert(grant.clone(), view);
+        }
+        Ok(&self.views[&grant])
+    }
+}
+
+/// Whether it is the root of a mount, and its permission bits.
+fn describe(file: impl AsFd) -> io::Result<(bool, u16)> {
+    let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MODE)?;
+    Ok((status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT), status.stx_mode & 0o777))
+}
+
+fn is_read_only(file: impl AsFd) -> io::Result<bool> {
+    Ok(rustix::fs::fstatvfs(file)?.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
+fn has_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+}

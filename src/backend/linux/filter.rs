@@ -1,0 +1,133 @@
+//! Compiles a verdict for each system call into one seccomp program.
+//!
+//! seccompiler builds the checks on arguments. It cannot notify, and it spends five instructions
+//! on each call in a straight line, which the kernel takes long to load. So the calls are found
+//! here, by binary search over runs of equal verdicts.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use crate::Error;
+use crate::error::Step;
+
+/// Above every system call's number, and below those of the x32 ABI.
+const CALLS: usize = 512;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xC000_003E;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xC000_00B7;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Allow,
+    Refuse(i32),
+    /// Held until the launcher answers.
+    Notify,
+    /// Allowed if all the tests of any one alternative pass, and else refused with this `errno`.
+    AllowIf(Vec<Vec<Test>>, i32),
+}
+
+/// A test of an argument's low 32 bits, which are all that the kernel reads of those tested here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Test {
+    Is(u8, u32),
+    IsNot(u8, u32),
+    LacksBits(u8, u32),
+}
+
+pub(super) struct Filter(Vec<Verdict>);
+
+impl Filter {
+    /// `ENOSYS` makes programs fall back, as they would on an older kernel.
+    pub(super) fn refusing_everything() -> Self {
+        Self(vec![Verdict::Refuse(libc::ENOSYS); CALLS + 1])
+    }
+
+    pub(super) fn set(&mut self, calls: &[c_long], verdict: &Verdict) {
+        for &call in calls {
+            self.0[call as usize] = verdict.clone();
+        }
+    }
+
+    /// Binds this thread and everything that it starts. Gives the descriptor for notifications.
+    pub(super) fn install(&self) -> Result<OwnedFd, Error> {
+        let installed = self.compile().map_err(io::Error::other);
+        installed
+            .and_then(|program| crate::sys::confine::install_filter(&program))
+            .step(|| "install the seccomp filter")
+    }
+
+    fn compile(&self) -> Result<BpfProgram, seccompiler::BackendError> {
+        let mut runs: Vec<(u32, &Verdict)> = (0..).zip(&self.0).collect();
+        // A check on arguments is compiled for one call, so it never starts a longer run.
+        runs.dedup_by(|(_, this), (_, before)| {
+            this == before && !matches!(this, Verdict::AllowIf(..))
+        });
+        let mut program = vec![
+            statement(BPF_LD | BPF_W | BPF_ABS, 4),
+            jump(BPF_JEQ, ARCHITECTURE, 1, 0),
+            statement(BPF_RET | BPF_K, libc::SECCOMP_RET_KILL_PROCESS),
+            statement(BPF_LD | BPF_W | BPF_ABS, 0),
+        ];
+        program.extend(search(&runs)?);
+        Ok(program)
+    }
+}
+
+fn search(runs: &[(u32, &Verdict)]) -> Result<BpfProgram, seccompiler::BackendError> {
+    if let [(first, verdict)] = runs {
+        return decide(*first, verdict);
+    }
+    let (below, above) = runs.split_at(runs.len() / 2);
+    let lower = search(below)?;
+    let branch = match u8::try_from(lower.len()) {
+        Ok(distance) => vec![jump(BPF_JGE, above[0].0, distance, 0)],
+        Err(_) => {
+            vec![jump(BPF_JGE, above[0].0, 0, 1), statement(BPF_JMP | BPF_JA, lower.len() as u32)]
+        }
+    };
+    Ok([branch, lower, search(above)?].concat())
+}
+
+fn decide(call: u32, verdict: &Verdict) -> Result<BpfProgram, seccompiler::BackendError> {
+    let action = match verdict {
+        Verdict::Allow => libc::SECCOMP_RET_ALLOW,
+        Verdict::Refuse(errno) => libc::SECCOMP_RET_ERRNO | *errno as u32,
+        Verdict::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        Verdict::AllowIf(alternatives, errno) => {
+            let rules = alternatives.iter().map(|tests| {
+                SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)
+            });
+            let rules = BTreeMap::from([(call.into(), rules.collect::<Result<_, _>>()?)]);
+            let (refuse, allow) = (SeccompAction::Errno(*errno as u32), SeccompAction::Allow);
+            let architecture = std::env::consts::ARCH.try_into()?;
+            return SeccompFilter::new(rules, refuse, allow, architecture)?.try_into();
+        }
+    };
+    Ok(vec![statement(BPF_RET | BPF_K, action)])
+}
+
+fn condition(test: &Test) -> Result<SeccompCondition, seccompiler::BackendError> {
+    let (argument, operator, value) = match *test {
+        Test::Is(argument, value) => (argument, SeccompCmpOp::Eq, value),
+        Test::IsNot(argument, value) => (argument, SeccompCmpOp::Ne, value),
+        Test::LacksBits(argument, bits) => (argument, SeccompCmpOp::MaskedEq(bits.into()), 0),
+    };
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt, jf, k }
+}

@@ -1,0 +1,12 @@
+//! The Linux backends, and the layers that they share.
+
+pub(super) mod bwrap;
+mod covers;
+mod filter;
+pub(super) mod init;
+mod mounts;
+pub(super) mod namespaces;
+mod root;
+mod rules;
+mod superuser;
+mod system_calls;

@@ -1,0 +1,165 @@
+//! The ways to enforce a plan. A backend decides nothing: it enforces all of the plan, or fails.
+
+mod bwrap_arguments;
+mod init;
+mod layout;
+#[cfg(target_os = "linux")]
+mod linux;
+pub(crate) mod protocol;
+mod unconfined;
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::init::Init;
+use self::init::Start;
+use self::protocol::Setup;
+use crate::Error;
+use crate::error::Step;
+use crate::events::Observer;
+use crate::plan::Plan;
+use crate::policy::Policy;
+
+/// Where the Linux backends bury the mounts that covers are made from.
+const VAULT: &str = "/dev/.vault";
+
+/// A way to confine commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Backend {
+    /// Linux namespaces, Landlock and seccomp. It needs nothing installed.
+    Namespaces,
+    /// The same, with the namespaces made by bubblewrap.
+    Bwrap,
+}
+
+impl Backend {
+    /// Every backend, in the order in which they are tried.
+    pub const ALL: &[Self] = &[Self::Namespaces, Self::Bwrap];
+
+    /// The name that `--backend` takes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Bwrap => "bwrap",
+        }
+    }
+
+    /// Whether this operating system could have the backend at all.
+    pub fn is_native(self) -> bool {
+        cfg!(target_os = "linux")
+    }
+
+    /// What the backend would be given for this policy, as text. It works on any system.
+    ///
+    /// The namespaces backend does what the bubblewrap arguments say, so it renders as those.
+    pub fn render(self, policy: &Policy) -> Result<String, Error> {
+        let plan = Plan::new(policy, &Observer::default())?;
+        Ok(bwrap_arguments::render(&plan.layout, usize::MAX).to_text())
+    }
+
+    /// Starts the backend's init, if it can start before there is a plan.
+    pub(crate) fn start_early(self, program: &Path) -> Option<Result<Init, Error>> {
+        match self {
+            #[cfg(target_os = "linux")]
+            Self::Namespaces => Some(linux::namespaces::start(program)),
+            _ => None,
+        }
+    }
+
+    /// Builds a jail. Gives its init, and the descriptors that its traffic arrives on.
+    pub(crate) fn build(self, job: Job<'_>) -> Result<(Init, Vec<OwnedFd>), Error> {
+        let Job { early, program, plan, mut setup, streams } = job;
+        let mut init = match (self, early) {
+            (_, Some(init)) => init?,
+            #[cfg(target_os = "linux")]
+            (Self::Namespaces, None) => linux::namespaces::start(program)?,
+            #[cfg(target_os = "linux")]
+            (Self::Bwrap, None) => linux::bwrap::start(program, plan, &mut setup.layout)?,
+            #[cfg(not(target_os = "linux"))]
+            _ => {
+                return Err(Error::Unenforceable {
+                    what: format!("a jail with the {self} backend on this operating system"),
+                    fix: "leave --backend out".into(),
+                });
+            }
+        };
+        let doorway = init.set_up(&setup, streams)?;
+        Ok((init, doorway))
+    }
+}
+
+/// What a backend is asked to build.
+pub(crate) struct Job<'a> {
+    pub early: Option<Result<Init, Error>>,
+    /// The program that becomes the init.
+    pub program: &'a Path,
+    pub plan: &'a Plan,
+    pub setup: Setup,
+    /// Files that commands may open again as `/dev/stdout` and the like.
+    pub streams: &'a [BorrowedFd<'a>],
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.iter().find(|backend| backend.name() == name);
+        found.copied().ok_or_else(|| format!("there is no backend called {name:?}"))
+    }
+}
+
+pub(crate) fn start_unconfined(program: &Path, setup: &Setup) -> Result<Init, Error> {
+    let mut init = Start::new(unconfined::ROLE, program).spawn().step(|| "start the init")?;
+    init.set_up(setup, &[])?;
+    Ok(init)
+}
+
+/// Forks the default backend's init from a process that has one thread and has read nothing yet.
+pub(crate) fn head_start() -> Option<Init> {
+    #[cfg(target_os = "linux")]
+    return linux::namespaces::fork().ok();
+    #[cfg(not(target_os = "linux"))]
+    return None;
+}
+
+/// This process's own program, if starting it again makes an init.
+pub(crate) fn own_program() -> Result<PathBuf, Error> {
+    if !crate::sys::entry::is_in_main_program() {
+        return Err(Error::Unenforceable {
+            what: "a jail from a shared library, whose program cannot become the jail's init"
+                .into(),
+            fix: "give `JailBuilder::init_program` the path of the `vis-jail` command".into(),
+        });
+    }
+    if cfg!(target_os = "linux") {
+        return Ok("/proc/self/exe".into());
+    }
+    std::env::current_exe().step(|| "find this program")
+}
+
+/// Runs in place of `main`, in a process that was started as an init.
+pub(crate) fn become_init(role: &OsStr, launcher: OwnedFd) -> ! {
+    let launcher = launcher.into();
+    match role.to_str().unwrap_or_default() {
+        unconfined::ROLE => drop(unconfined::run_init(&launcher)),
+        #[cfg(target_os = "linux")]
+        linux::namespaces::ROLE => linux::init::run(linux::init::Builder::Init, launcher),
+        #[cfg(target_os = "linux")]
+        linux::bwrap::ROLE => linux::init::run(linux::init::Builder::Bubblewrap, launcher),
+        _ => {}
+    }
+    crate::sys::process::exit_now(0)
+}
