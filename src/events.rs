@@ -10,6 +10,45 @@ use serde::{Deserialize, Serialize};
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
+    /// A command has started. Its arguments are left out, since they may hold secrets.
+    Started {
+        /// Its process id, as the jail sees it.
+        pid: u32,
+        /// The program, as it was named.
+        program: String,
+    },
+    /// The jail or a command could not start.
+    NotStarted {
+        /// Why.
+        reason: String,
+    },
+    /// A command has ended, and has been waited for.
+    Exited {
+        /// Its process id, as the jail saw it.
+        pid: u32,
+        /// Its exit code, unless a signal ended it.
+        code: Option<i32>,
+        /// The signal that ended it, if one did.
+        signal: Option<i32>,
+        /// Whether it was killed for running past its timeout.
+        timed_out: bool,
+    },
+    /// The jail killed all of its processes.
+    Killed {
+        /// The limit that was hit, or what else went wrong.
+        reason: String,
+    },
+    /// A command was refused a file that the host has. Only a traced jail sees this.
+    FileRefused {
+        /// The file.
+        path: PathBuf,
+        /// What the command tried: `read`, `write` or `exec`.
+        access: String,
+        /// The deciding rule and where it was written, in one line.
+        reason: String,
+        /// The narrowest flag or YAML line that would allow it.
+        fix: Option<String>,
+    },
     /// Something is wrong, but the jail is no weaker for it.
     Warning {
         /// One line for a person.
@@ -24,6 +63,18 @@ pub enum Event {
         /// Why it matters, and what was done about it.
         note: String,
     },
+}
+
+/// One of `jail.limits` that can end a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Limit {
+    /// `memory`
+    Memory,
+    /// `processes`
+    Processes,
+    /// `file_size`
+    FileSize,
 }
 
 /// One verdict of the gate.

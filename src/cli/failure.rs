@@ -4,8 +4,11 @@ use std::fmt::Display;
 
 /// A refused config or wrong usage.
 pub const USAGE: u8 = 2;
+pub const TIMED_OUT: u8 = 124;
 /// The jail could not be set up.
 pub const SETUP: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
 
 /// What to print on stderr, as it stands, and the status to exit with.
 #[derive(Debug)]
@@ -25,7 +28,14 @@ impl Failure {
 
 impl From<vis_jail::Error> for Failure {
     fn from(error: vis_jail::Error) -> Self {
-        Self::new(SETUP, error)
+        use vis_jail::Error;
+        let status = match error {
+            Error::NotFound { .. } => NOT_FOUND,
+            Error::NotExecutable { .. } => NOT_EXECUTABLE,
+            Error::Variable { .. } | Error::Name { .. } => USAGE,
+            _ => SETUP,
+        };
+        Self::new(status, error)
     }
 }
 

@@ -269,7 +269,7 @@ impl Loader {
     }
 
     /// The launcher, and the start directory as the user named it, if that may hold a link.
-    pub(super) fn launcher(&self) -> Result<(Launcher, Option<PathBuf>), ConfigError> {
+    pub(crate) fn launcher(&self) -> Result<(Launcher, Option<PathBuf>), ConfigError> {
         let variables =
             self.launcher_variables.clone().unwrap_or_else(|| std::env::vars_os().collect());
         let mut launcher = Launcher { variables, ..Launcher::default() };

@@ -17,7 +17,6 @@ mod store;
 pub(crate) mod text_file;
 mod tier;
 mod trust;
-pub(crate) mod unplanned;
 mod values;
 mod variables;
 mod yaml;

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::hints;
 use super::reader::{FromYaml, Reader};
 use super::yaml::Node;
-use crate::config::unplanned::profiles;
+use crate::plan::profiles;
 use crate::policy::Launcher;
 use crate::policy::environment::is_name;
 use crate::policy::files::{Access, DraftMode, PathPattern, Program};

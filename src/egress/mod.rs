@@ -33,8 +33,7 @@ pub(crate) use steer::{Doorway, JailSockets, RESOLVER, Serving};
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
-// Until the plan lands: then replace this line with `use crate::plan::Plan;`.
-pub(crate) struct Plan; impl Plan { fn can_read(&self, _: &std::path::Path) -> bool { false } fn can_write(&self, _: &std::path::Path) -> bool { true } }
+use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Policy;
 use crate::policy::network::HostPattern;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use super::{Cache, Resolver, helper, is_blank};
 use crate::Error;
-use crate::config::unplanned::Plan;
+use crate::plan::Plan;
 use crate::events::Observer;
 use crate::policy::environment::{Class, Declaration, is_proxy_setting, require_settable};
 use crate::policy::{Origin, Policy, Sourced};

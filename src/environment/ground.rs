@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use crate::config::unplanned::Plan;
+use crate::plan::Plan;
 use crate::policy::Policy;
 
 const MOST_LINKS: usize = 40;

@@ -18,7 +18,7 @@ use dotenv_files::DotenvFiles;
 pub use explain::{VariableVerdict, explain};
 
 use crate::Error;
-use crate::config::unplanned::Plan;
+use crate::plan::Plan;
 use crate::egress::Credential;
 use crate::events::Observer;
 use crate::policy::environment::{Declaration, require_settable};

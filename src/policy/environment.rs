@@ -78,7 +78,7 @@ pub(crate) fn names_a_secret(name: &str) -> bool {
 }
 
 /// Where a variable's value comes from. A blank value leaves the variable unset.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Source {
     /// This value.

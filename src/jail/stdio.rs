@@ -1,0 +1,161 @@
+//! A command's standard streams, and its terminal.
+
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{FileType, OFlags};
+use rustix::termios::Winsize;
+
+use crate::plan::{Action, Plan};
+use crate::process::console::standard_streams;
+
+/// What a command gets as stdin, stdout or stderr. Any file, pipe or socket converts into one.
+#[derive(Clone, Debug)]
+pub struct Stdio(pub(super) Stream);
+
+#[derive(Clone, Debug)]
+pub(super) enum Stream {
+    Inherit,
+    Null,
+    Piped,
+    Given(Arc<OwnedFd>),
+}
+
+impl Stdio {
+    /// This process's own stream.
+    pub fn inherit() -> Self {
+        Self(Stream::Inherit)
+    }
+
+    /// `/dev/null`.
+    pub fn null() -> Self {
+        Self(Stream::Null)
+    }
+
+    /// A new pipe, whose other end the [`Child`](super::Child) has.
+    pub fn piped() -> Self {
+        Self(Stream::Piped)
+    }
+}
+
+impl<T: Into<OwnedFd>> From<T> for Stdio {
+    fn from(descriptor: T) -> Self {
+        Self(Stream::Given(Arc::new(descriptor.into())))
+    }
+}
+
+impl Stream {
+    /// Gives the command's end of stream 0, 1 or 2, and ours if it is a pipe.
+    pub(super) fn open(&self, number: usize) -> io::Result<(Box<dyn AsFd>, Option<OwnedFd>)> {
+        Ok(match self {
+            Self::Inherit => (Box::new(standard_streams()[number]), None),
+            Self::Null => {
+                (Box::new(File::options().read(true).write(true).open("/dev/null")?), None)
+            }
+            Self::Given(descriptor) => (Box::new(Arc::clone(descriptor)), None),
+            Self::Piped => match io::pipe()? {
+                (reader, writer) if number == 0 => (Box::new(reader), Some(writer.into())),
+                (reader, writer) => (Box::new(writer), Some(reader.into())),
+            },
+        })
+    }
+}
+
+fn type_of(stream: impl AsFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(stream)?.st_mode))
+}
+
+pub(super) fn standard_streams_that_are_files() -> Vec<BorrowedFd<'static>> {
+    let is_file = |stream: &BorrowedFd<'_>| type_of(stream).is_ok_and(FileType::is_file);
+    standard_streams().into_iter().filter(is_file).collect()
+}
+
+/// A folder would be a way into the host's file tree.
+pub(super) fn require_stream(stream: &BorrowedFd<'_>) -> io::Result<()> {
+    if type_of(stream)?.is_dir() { Err(rustix::io::Errno::ISDIR.into()) } else { Ok(()) }
+}
+
+/// An open file remembers the host's mount, where no cover stops `/dev/stdin` from being opened
+/// again for writing. So a protected file is fed to the command through a pipe.
+pub(super) fn feed_if_protected(
+    stdin: BorrowedFd<'_>,
+    plan: &Plan,
+) -> Option<io::Result<PipeReader>> {
+    let is_read_only =
+        || rustix::fs::fcntl_getfl(stdin).is_ok_and(|f| f & OFlags::RWMODE == OFlags::RDONLY);
+    if !type_of(stdin).is_ok_and(FileType::is_file) || !is_read_only() {
+        return None;
+    }
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd())).ok()?;
+    let mut grants = plan.layout.grants.iter();
+    let in_writable =
+        grants.any(|grant| grant.kind.is_writable() && path.starts_with(&grant.source));
+    (in_writable && !plan.verdict(Action::Write, &path).allowed).then(|| {
+        let mut file = File::from(stdin.try_clone_to_owned()?);
+        let (reader, mut writer) = io::pipe()?;
+        std::thread::Builder::new().spawn(move || io::copy(&mut file, &mut writer))?;
+        Ok(reader)
+    })
+}
+
+/// The master side of a command's terminal. Reads end when no process has the terminal open.
+#[derive(Debug)]
+pub struct Pty(pub(super) File);
+
+impl Pty {
+    /// Sets the terminal's size, and signals its programs to redraw.
+    pub fn resize(&self, rows: u16, columns: u16) -> io::Result<()> {
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        Ok(rustix::termios::tcsetwinsize(self, size)?)
+    }
+}
+
+impl Read for &Pty {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match (&self.0).read(buffer) {
+            // That is how Linux says that the other side has closed.
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(0),
+            result => result,
+        }
+    }
+}
+
+impl Write for &Pty {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Pty {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self).read(buffer)
+    }
+}
+
+impl Write for Pty {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsFd for Pty {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for Pty {
+    fn as_raw_fd(&self) -> std::os::fd::RawFd {
+        self.0.as_raw_fd()
+    }
+}
