@@ -1,6 +1,7 @@
 //! The `vis-jail` command. It uses the library's public API alone.
 
 mod check;
+mod clean;
 mod completions;
 mod event_log;
 mod failure;
@@ -14,6 +15,7 @@ mod run;
 mod style;
 mod trust;
 mod why;
+mod why_file;
 
 use std::process::ExitCode;
 
@@ -44,6 +46,7 @@ enum Command {
     Why(why::Args),
     Trust(trust::Args),
     Init(init::Args),
+    Clean(clean::Args),
     Completions(completions::Args),
 }
 
@@ -62,6 +65,7 @@ impl Command {
             Self::Why(args) => why::run(args),
             Self::Trust(args) => trust::run(args),
             Self::Init(args) => init::run(args),
+            Self::Clean(args) => clean::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

@@ -29,6 +29,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Question {
+    #[command(flatten)]
+    File(crate::why_file::Question),
     /// Whether the command gets a variable
     #[command(after_help = "Example:\n  vis-jail why env GITHUB_TOKEN")]
     Env {
@@ -52,6 +54,7 @@ pub struct Answer {
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let policy = args.policy.load()?;
     let answer = match args.question {
+        Question::File(question) => crate::why_file::answer(&policy, &question)?,
         Question::Env { name } => variable(&policy, &name)?,
     };
     style::print(if args.json { answer.as_json() } else { answer.as_text() })?;

@@ -4,4 +4,5 @@
 mod rig;
 
 mod config;
+mod files;
 mod sealed;

@@ -140,14 +140,15 @@ impl Denies {
         Some(names)
     }
 
-    /// Whether a match of this rule is still one wherever its folder is moved within `root`.
+    /// Whether a match of this rule stays hidden wherever its folder is moved within `root`.
     pub(crate) fn matches_anywhere(&self, rule: usize, root: &Path) -> bool {
         let pattern = &self.rules[rule].pattern.value;
         let mut above = super::names(root);
         let is_above =
             |it: &&Segment| matches!(it, Segment::Name(name) if Some(&**name) == above.next());
         let fixed = pattern.segments.iter().take_while(is_above).count();
-        let floats = matches!(pattern.segments[fixed..], [Segment::AnyDepth, _]);
+        let floats = self.rules[rule].denial == Denial::Read
+            && matches!(pattern.segments[fixed..], [Segment::AnyDepth, _]);
         // A folder could be renamed into any later exception.
         let list = self.rules[rule].list;
         let excepts = |later: &DenyRule| later.list == list && later.pattern.value.exception;

@@ -1,0 +1,229 @@
+//! Git works, and nothing that a jail writes runs in the host's git.
+
+use super::{Files, Session};
+use crate::rig::{Finish, Project, eventually};
+
+crate::on_every_backend!(
+    everyday_git_works_and_nothing_is_littered,
+    hooks_and_config_are_protected,
+    linked_hooks_and_includes_are_protected,
+    unprotect_lifts_a_protection,
+    a_fresh_repository_works,
+    a_linked_worktree_can_commit,
+    submodules_can_commit_and_are_protected,
+    a_planted_dot_git_grants_nothing,
+    the_global_config_comes_without_credentials,
+);
+crate::on_namespace_backends!(
+    redirects_are_moved_aside,
+    a_locked_git_directory_stays_protected,
+    hostile_git_files_do_not_hang_the_launcher,
+    a_nested_repository_that_runs_programs_is_reported,
+);
+
+const COMMIT: &str = "echo more >> file && git commit -qam more";
+
+fn everyday_git_works_and_nothing_is_littered(project: &Project) {
+    project.repository();
+    project.filesystem(r#"deny_read: ["**/.env", absent/key], deny_write: [missing]"#);
+    let listing = "find . | sort; git status --porcelain --ignored";
+    let before = project.unjailed(listing).stdout;
+    let session = Session::start(project);
+    assert_eq!(project.unjailed(listing).stdout, before);
+    assert_eq!(session.end(), "");
+    assert_eq!(project.unjailed(listing).stdout, before);
+
+    let script = format!(
+        "git switch -qc topic && {COMMIT} && echo x > file && git stash -q && git switch -q main && git merge -q topic && git gc -q"
+    );
+    let outcome = project.jailed(&script);
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
+    assert_eq!(project.unjailed("git log -1 --format='%an %s'").ok(), "T more");
+}
+
+fn hooks_and_config_are_protected(project: &Project) {
+    project.repository();
+    for script in [
+        "touch .git/hooks/pre-commit",
+        "mv .git/hooks .git/old",
+        "git config core.fsmonitor evil",
+        "echo >> .git/config",
+        "mv .git old",
+    ] {
+        project.refused(script);
+    }
+    project
+        .why("write", ".git/config")
+        .exits(1)
+        .prints("\".git/config\" to jail.filesystem.unprotect");
+    project.why("write", ".git/index").exits(0);
+}
+
+fn linked_hooks_and_includes_are_protected(project: &Project) {
+    project.repository();
+    project.write("scripts/check", "");
+    project.write("team/hooks/commit-msg", "");
+    project.write("team/config", "[core]\nhooksPath = other/hooks\n");
+    project.write("other/hooks/pre-push", "");
+    project.link("team/hooks/pre-commit", "../../scripts/check");
+    project.unjailed("rm -r .git/hooks && ln -s ../team/hooks .git/hooks && git config includeIf.onbranch:x.path ../team/config").ok();
+    for script in [
+        "rm .git/hooks",
+        "touch team/hooks/new",
+        "echo > scripts/check",
+        "echo > team/config",
+        "touch other/hooks/new",
+        "mv other old",
+    ] {
+        project.refused(script);
+    }
+    project.jailed(&format!("touch scripts/new && {COMMIT}")).ok();
+
+    // A planted `.git` makes the subfolder the workspace, but the outer hooks are still in it.
+    project.unjailed("git init -q other").ok();
+    let inner = project.path("other");
+    project.contained_with(
+        &["-C", inner.to_str().unwrap()],
+        &format!("touch {}/hooks/new", inner.display()),
+    );
+}
+
+fn unprotect_lifts_a_protection(project: &Project) {
+    project.repository();
+    project.filesystem("unprotect: [.git/config]");
+    project.jailed("git remote add origin https://example.com/r").ok();
+    project.refused("touch .git/hooks/pre-commit");
+}
+
+fn a_fresh_repository_works(project: &Project) {
+    let outcome = project.jailed("git init -qb main && git config user.name T && git config user.email t@example.com && touch file && git add -A && git commit -qm one && git clone -q . copy");
+    assert_eq!((outcome.ok(), outcome.stderr.as_str()), ("", ""));
+    project.unjailed("rm -rf .git").ok();
+    project.jailed("git init -q && git config core.fsmonitor evil").exits(0).says(".git/config");
+}
+
+fn a_linked_worktree_can_commit(project: &Project) {
+    project.repository();
+    project.unjailed("git worktree add -q ../linked").ok();
+    let linked = project.path("~/linked");
+    let flags = ["-C", linked.to_str().unwrap()];
+    project.jailed_with(&flags, COMMIT).ok();
+    assert_eq!(project.unjailed("git log -1 --format=%s linked").ok(), "more");
+    for script in [
+        "cat ~/project/file",
+        "touch ~/project/.git/hooks/new",
+        "touch ~/project/.git/config",
+        "touch ~/project/.git/worktrees/linked/commondir",
+        "touch ~/linked/.git",
+    ] {
+        project.contained_with(&flags, script);
+    }
+}
+
+fn submodules_can_commit_and_are_protected(project: &Project) {
+    project.repository();
+    project.unjailed("git clone -q . ../library && git submodule -q add ../library libs/a && git commit -qm add").ok();
+    project.jailed(&format!("cd libs/a && {COMMIT} && cd ../.. && git commit -qam bump")).exits(0);
+    let gitdir = project.path(".git/modules/libs/a").display().to_string();
+    for script in [
+        format!("touch {gitdir}/hooks/new"),
+        format!("touch {gitdir}/config"),
+        "touch libs/a/.git".into(),
+    ] {
+        project.contained(&script);
+    }
+    let inside = project.path("libs/a");
+    project.jailed_with(&["-C", inside.to_str().unwrap()], COMMIT).ok();
+    project.contained_with(&["-C", inside.to_str().unwrap()], &format!("touch {gitdir}/config"));
+
+    project.unjailed("git submodule -q deinit -f libs/a").ok();
+    project.jailed("git init -q /tmp/r && cp -r /tmp/r/.git libs/a/; true").says("moved aside");
+    assert!(!project.path("libs/a/.git").exists());
+}
+
+fn a_planted_dot_git_grants_nothing(project: &Project) {
+    project.unjailed("git init -q ~/victim && cd ~/victim && git -c user.name=T -c user.email=t@e commit -q --allow-empty -m one && git worktree add -q ../theirs").ok();
+    let victim = project.path("~/victim/.git").display().to_string();
+    project.jailed(&format!("echo 'gitdir: {victim}' > .git")).says("moved aside");
+    assert!(!project.path(".git").exists());
+
+    project.write("fake/worktrees/x/commondir", &victim);
+    project.write("fake/worktrees/x/gitdir", project.path(".git").to_str().unwrap());
+    for gitdir in [victim.clone(), format!("{victim}/worktrees/theirs"), "fake/worktrees/x".into()]
+    {
+        project.write(".git", format!("gitdir: {gitdir}\n"));
+        project.contained(&format!("cat {victim}/HEAD")).says("running without the git directory");
+    }
+}
+
+fn the_global_config_comes_without_credentials(project: &Project) {
+    let config = "[include]\npath = .work\n[core]\nexcludesFile = ~/.ignored\n[credential]\nhelper = store\n\
+                  [http]\nextraHeader = Authorization: hunter2\n[url \"https://u:hunter2@h/\"]\ninsteadOf = h:\n";
+    project.write("~/dotfiles/gitconfig", config);
+    project.link("~/.gitconfig", "dotfiles/gitconfig");
+    project.write("~/.work", "[user]\nname = Work\n");
+    project.write("~/.ignored", "*.log\n");
+    project.write("~/.git-credentials", "https://u:hunter2@h\n");
+    assert_eq!(project.jailed("git config user.name && cat ~/.ignored").ok(), "Work\n*.log");
+    project.contained("git config --list | grep hunter2");
+    project.contained("cat ~/.git-credentials");
+}
+
+fn redirects_are_moved_aside(project: &Project) {
+    project.repository();
+    project.unjailed("rm -r .git/hooks && git config core.hooksPath .husky/_ && git config include.path ../local.cfg").ok();
+    let mut session = Session::start(project);
+    for (script, path) in [
+        ("echo ../evil > .git/commondir", ".git/commondir"),
+        ("echo ../evil > .git/commondir", ".git/commondir"),
+        ("mkdir h && touch h/pre-commit && mv h .git/hooks", ".git/hooks"),
+        ("mkdir -p evil/_ && ln -s evil .husky", ".husky"),
+        ("mkdir -p h/_ && chmod 500 h && mv h .husky", ".husky/_"),
+        ("echo > local.cfg", "local.cfg"),
+        ("cp .git/HEAD HEAD", "HEAD"),
+    ] {
+        assert!(session.can(script), "{script}");
+        eventually(&format!("{path} is gone"), || project.path(path).symlink_metadata().is_err());
+    }
+    assert!(session.end().contains("commondir.moved-by-vis-jail"));
+    assert_eq!(project.read(".git/commondir.moved-by-vis-jail"), "../evil\n");
+
+    // Also one made at the last moment, and one that a killed launcher left.
+    project.jailed("echo ../evil > .git/commondir").says("moved aside");
+    project.write(".git/commondir", "../evil");
+    project.jailed("test ! -e .git/commondir").exits(0).says("moved aside");
+}
+
+fn a_locked_git_directory_stays_protected(project: &Project) {
+    project.repository();
+    project.run(&["chmod", "000", ".git"]).outcome().exits(0);
+    project.unjailed("chmod 000 .git").ok();
+    project.contained("chmod 700 .git; touch .git/hooks/pre-commit");
+}
+
+fn hostile_git_files_do_not_hang_the_launcher(project: &Project) {
+    project
+        .unjailed(
+            "mkdir .git && mkfifo .git/config .git/index .gitmodules && ln -s hooks .git/hooks",
+        )
+        .ok();
+    project.jailed("touch .git/index").ok();
+    project
+        .unjailed(
+            "rm .git/config && printf '[include]\\npath=config\\npath=/dev/zero' > .git/config",
+        )
+        .ok();
+    project.jailed("true").ok();
+    project.unjailed("truncate -s 10G .git/config").ok();
+    project.run(&["true"]).outcome().exits(125).says("larger than");
+}
+
+fn a_nested_repository_that_runs_programs_is_reported(project: &Project) {
+    project.repository();
+    for version in [2, 4] {
+        let nest = format!(
+            "git clone -q . n{version} && git -C n{version} config core.fsmonitor true && git add n{version} && git update-index --index-version {version}"
+        );
+        project.jailed(&nest).exits(0).says(&format!("n{version}/.git/config"));
+    }
+}

@@ -1,0 +1,214 @@
+//! Toolchains in the user's home work with no config, and their credentials stay outside.
+
+use super::Files;
+use crate::rig::{Finish, Outcome, Project};
+
+crate::on_every_backend!(
+    toolchains_work_and_cannot_be_changed,
+    a_virtual_environment_in_the_home_works,
+    path_never_exposes_a_broad_folder,
+    links_on_path_are_followed,
+    path_inside_hostile_ground_grants_nothing,
+    registries_carry_over_without_credentials,
+    a_program_that_is_not_granted_is_explained,
+    a_user_can_write_a_profile,
+    the_ssh_profile_gives_the_agent_and_no_key,
+);
+
+/// Runs a script with these folders first on `PATH`.
+#[track_caller]
+fn with_path(project: &Project, folders: &[&str], script: &str) -> Outcome {
+    let folders = folders.iter().map(|it| project.path(it)).chain(["/usr/bin".into()]);
+    let mut jail = project.run(&["-c", &format!("echo started; {script}")]);
+    let outcome = jail.env("PATH", std::env::join_paths(folders).unwrap()).outcome();
+    outcome.prints("started\n");
+    outcome
+}
+
+#[track_caller]
+fn stays_out(project: &Project, folders: &[&str], script: &str) {
+    assert!(!with_path(project, folders, script).status.success(), "`{script}` succeeded");
+    project.unjailed(script).ok();
+}
+
+fn toolchains_work_and_cannot_be_changed(project: &Project) {
+    let layouts = [
+        ("~/.cargo/bin", "cargo", "~/.rustup/toolchains/stable/lib"),
+        ("~/.nvm/versions/node/v22/bin", "node", "~/.nvm/versions/node/v22/lib/npm"),
+        ("~/.pyenv/shims", "python3", "~/.pyenv/versions/3/lib"),
+        (
+            "~/.sdkman/candidates/maven/current/bin",
+            "mvn",
+            "~/.sdkman/candidates/maven/current/conf",
+        ),
+        ("~/sdk/go/bin", "go", "~/sdk/go/pkg/tool/compile"),
+        ("~/unheard-of/bin", "zig", "~/unheard-of/lib/std"),
+    ];
+    let folders = layouts.map(|(folder, ..)| folder);
+    for (folder, program, needs) in layouts {
+        let needs = project.write(needs, "works");
+        project.write_program(
+            format!("{folder}/{program}"),
+            &format!("#!/bin/sh\ncat {}", needs.display()),
+        );
+    }
+    for (folder, program, needs) in layouts {
+        with_path(project, &folders, program).exits(0).prints("works");
+        for path in [project.path(needs), project.path(folder).join("new")] {
+            stays_out(project, &folders, &format!("touch {}", path.display()));
+        }
+    }
+    for secret in [
+        "~/.cargo/credentials.toml",
+        "~/.npmrc",
+        "~/.pypirc",
+        "~/.m2/settings.xml",
+        "~/unheard-of/etc/key",
+    ] {
+        stays_out(
+            project,
+            &folders,
+            &format!("cat {}", project.write(secret, "token = secret").display()),
+        );
+    }
+    with_path(
+        project,
+        &folders,
+        "mkdir -p ~/.cargo/registry ~/.npm ~/.cache/uv ~/go/pkg ~/.m2/repository",
+    )
+    .ok();
+}
+
+fn a_virtual_environment_in_the_home_works(project: &Project) {
+    let module = "echo 'print(\"works\")' > $(echo ~/env/lib/python*/site-packages)/mine.py";
+    project.unjailed(&format!("python3 -m venv --without-pip ~/env && {module}")).ok();
+    with_path(project, &["~/env/bin"], "python -m mine").exits(0).prints("works");
+}
+
+fn path_never_exposes_a_broad_folder(project: &Project) {
+    let folders = [
+        "~",
+        "~/..",
+        "/",
+        "~/bin",
+        "~/.local/bin",
+        "~/.config",
+        "~/.ssh",
+        "~/app/bin",
+        "~/scripts",
+    ];
+    for folder in ["~/bin", "~/.local/bin", "~/app/bin", "~/scripts"] {
+        project.write_program(format!("{folder}/tool"), "#!/bin/sh\n");
+    }
+    project.link("~/bin/home", "..");
+    project.link("~/bin/key", "../.ssh/id");
+    for secret in [
+        "~/notes",
+        "~/lib/notes",
+        "~/.local/share/keyrings/login",
+        "~/.config/gh/hosts.yml",
+        "~/.ssh/id",
+        "~/app/.env",
+        "~/scripts/.env",
+    ] {
+        stays_out(project, &folders, &format!("cat {}", project.write(secret, "secret").display()));
+    }
+    with_path(
+        project,
+        &folders,
+        &format!(
+            "cd {} && bin/tool && .local/bin/tool && app/bin/tool && scripts/tool",
+            project.home.display()
+        ),
+    )
+    .ok();
+}
+
+fn links_on_path_are_followed(project: &Project) {
+    let data = project.write("~/store/abc-tool/share/data", "works");
+    project
+        .write_program("~/store/abc-tool/bin/tool", &format!("#!/bin/sh\ncat {}", data.display()));
+    project.link("~/store/generation-3/bin/tool", "../../abc-tool/bin/tool");
+    project.link("~/.profile-link", "store/generation-3");
+    with_path(project, &["~/.profile-link/bin"], "tool").exits(0).prints("works");
+}
+
+fn path_inside_hostile_ground_grants_nothing(project: &Project) {
+    let secret = project.write_program("~/private/bin/script", "secret");
+    let rustup = project.write("~/.rustup/settings.toml", "");
+    let folder = secret.parent().unwrap().display();
+    project
+        .jailed(&format!("ln -s {folder} linked && mkdir bin && ln -s {folder}/script bin/cargo"))
+        .ok();
+    for path in [&secret, &rustup] {
+        stays_out(project, &["linked", "bin"], &format!("cat {}", path.display()));
+    }
+    project.write("~/other/file", "");
+    let path = format!("{0}/linked:{0}/bin:/usr/bin", project.workspace.display());
+    let mut elsewhere = project.run(&["-C", "../other", "cat"]);
+    elsewhere.arg(&secret).env("PATH", path).outcome().exits(1).says("cat:");
+}
+
+fn registries_carry_over_without_credentials(project: &Project) {
+    project.write(
+        "~/.npmrc",
+        "@corp:registry=https://npm.corp.test/\n//npm.corp.test/:_authToken=hunter2\n",
+    );
+    project.write(
+        "~/.config/pip/pip.conf",
+        "[global]\nindex-url = https://me:hunter2@pypi.corp.test/simple\n",
+    );
+    project.write(
+        "~/.cargo/config.toml",
+        "[registries.corp]\nindex = \"sparse+https://crates.corp.test/\"\ntoken = \"hunter2\"\n",
+    );
+    project.write_program("~/.cargo/bin/cargo", "");
+    let script = "npm config get @corp:registry; python3 -m pip config list; cat ~/.cargo/config.toml; env; grep -rs hunter2 ~/ /run";
+    let outcome = with_path(project, &["~/.cargo/bin"], script);
+    outcome
+        .prints("https://npm.corp.test/")
+        .prints("https://pypi.corp.test/simple")
+        .prints("crates.corp.test");
+    assert!(!outcome.stdout.contains("hunter2"), "{outcome:?}");
+
+    let why = |host| project.vis_jail(&["why", "net", "--profile", "node", host]).outcome();
+    why("npm.corp.test:443").exits(0);
+    why("registry.npmjs.org:443").exits(0);
+    why("pypi.corp.test:443").exits(1);
+}
+
+fn a_program_that_is_not_granted_is_explained(project: &Project) {
+    let program = project.write_program("~/Downloads/tool", "#!/bin/sh\n");
+    project.run(&[]).arg(&program).outcome().exits(127).says("not granted").says("--ro");
+    project.run(&["--ro"]).args([&program, &program]).outcome().ok();
+}
+
+fn a_user_can_write_a_profile(project: &Project) {
+    project.write("~/.vis/profiles/acme.yml", "read: [~/.acme/sdk]\npass: [ACME_MODE]\n");
+    let read = format!("cat {}", project.write("~/.acme/sdk/file", "works").display());
+    project.contained(&read);
+    let mut named = project.run(&["--profile", "acme", "-c", &format!("{read}; echo $ACME_MODE")]);
+    assert_eq!(named.env("ACME_MODE", "!").outcome().ok(), "works!");
+    project.write("vis-jail.yml", "jail: {profiles: [acme]}");
+    project.run(&["true"]).outcome().exits(2).says("~/.acme/sdk");
+}
+
+fn the_ssh_profile_gives_the_agent_and_no_key(project: &Project) {
+    project.write("~/.ssh/config", "Host short\n  HostName long.test\n");
+    project
+        .unjailed("ssh-keygen -qN '' -t ed25519 -f ~/.ssh/id && cp ~/.ssh/id ~/.ssh/misnamed.pub")
+        .ok();
+    let run = |flags: &str, script: &str| {
+        let jail =
+            format!("{} run --backend {} {flags}", crate::rig::binary().display(), project.backend);
+        let script = format!("ssh-add -q ~/.ssh/id && {jail} -c 'echo started; {script}'");
+        let agent = project.outside.join("agent");
+        drop(std::fs::remove_file(&agent));
+        project.command("ssh-agent").arg("-a").arg(agent).args(["sh", "-c", &script]).outcome()
+    };
+    run("--profile ssh", "ssh-add -l && cat ~/.ssh/id.pub && ssh -F ~/.ssh/config -G short")
+        .exits(0)
+        .prints("hostname long.test");
+    run("--profile ssh", "cat ~/.ssh/id || cat ~/.ssh/misnamed.pub").exits(1).prints("started");
+    run("", "ssh-add -l").exits(2).prints("started");
+}
