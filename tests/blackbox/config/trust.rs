@@ -140,7 +140,7 @@ fn a_run_on_a_terminal_offers_approval() {
     let project = Project::new();
     project.write("vis.yml", "environment: {WHO: {env: USER}}");
     let answering = |answer: &str| {
-        let wait = "until grep -qs 'Approve?' ~/screen; do sleep 0.02; done";
+        let wait = "timeout 30 sh -c 'until grep -qs Approve. ~/screen; do sleep 0.02; done'";
         let run = format!("{} run printenv WHO", rig::binary().display());
         project.unjailed(&format!(
             "rm -f ~/screen; ({wait}; echo {answer}) | timeout 30 script -qefc '{run}' ~/screen"
