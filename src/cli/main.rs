@@ -16,6 +16,7 @@ mod style;
 mod trust;
 mod why;
 mod why_file;
+mod why_net;
 
 use std::process::ExitCode;
 

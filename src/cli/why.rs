@@ -31,6 +31,10 @@ pub struct Args {
 enum Question {
     #[command(flatten)]
     File(crate::why_file::Question),
+    /// Whether the command may reach a host, or send it a request
+    #[command(after_help = "Examples:\n  vis-jail why net github.com:22\n  \
+        vis-jail why net POST https://api.github.com/gists")]
+    Net(crate::why_net::Args),
     /// Whether the command gets a variable
     #[command(after_help = "Example:\n  vis-jail why env GITHUB_TOKEN")]
     Env {
@@ -55,6 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let policy = args.policy.load()?;
     let answer = match args.question {
         Question::File(question) => crate::why_file::answer(&policy, &question)?,
+        Question::Net(question) => crate::why_net::answer(&policy, &question)?,
         Question::Env { name } => variable(&policy, &name)?,
     };
     style::print(if args.json { answer.as_json() } else { answer.as_text() })?;

@@ -96,3 +96,60 @@ impl<'a> Reader<'a> {
         self.take(length).map(Self)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The handshake message of a real client, without its record header.
+    fn hello_for(name: &'static str) -> Vec<u8> {
+        let config = rustls::ClientConfig::builder_with_provider(crate::egress::trust::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(rustls::RootCertStore::empty())
+            .with_no_client_auth();
+        let client = rustls::ClientConnection::new(config.into(), name.try_into().unwrap());
+        let mut record = Vec::new();
+        client.unwrap().write_tls(&mut record).unwrap();
+        record.split_off(5)
+    }
+
+    fn records(message: &[u8], size: usize) -> Vec<u8> {
+        let record = |part: &[u8]| {
+            [&[HANDSHAKE, 3, 1], &(part.len() as u16).to_be_bytes()[..], part].concat()
+        };
+        message.chunks(size).flat_map(record).collect()
+    }
+
+    #[test]
+    fn the_server_name_is_found_however_the_hello_is_split() {
+        let hello = hello_for("example.com");
+        for size in [1, 7, 100, hello.len()] {
+            let bytes = records(&hello, size);
+            assert_eq!(sniff(&bytes, false), Opening::Tls(vec!["example.com".into()]));
+            assert!((0..bytes.len()).all(|cut| sniff(&bytes[..cut], false) == Opening::Unfinished));
+        }
+        assert_eq!(sniff(&records(&hello_for("192.0.2.1"), 999), false), Opening::Tls(vec![]));
+    }
+
+    #[test]
+    fn a_hello_cannot_hide_behind_another_record() {
+        let hello = records(&hello_for("example.com"), 999);
+        for prefix in [&[21, 3, 3, 0, 2, 1, 90][..], &[20, 3, 3, 0, 1, 1], &[22, 3, 1, 0, 0]] {
+            assert_eq!(sniff(&[prefix, &hello].concat(), false), Opening::BrokenTls);
+        }
+    }
+
+    #[test]
+    fn other_protocols_are_not_kept_waiting() {
+        let postgres = [0, 0, 0, 8, 4, 210, 22, 47];
+        for bytes in
+            [&b"SSH-2.0-x\r\n"[..], b"PING", b"GET key\r\n", &postgres, &[22, 0, 0, 0, 1, 0]]
+        {
+            assert_eq!(sniff(bytes, false), Opening::Other, "{bytes:?}");
+        }
+        assert_eq!(sniff(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", false), Opening::Http1);
+        assert_eq!(sniff(b"GET / HT", true), Opening::Unfinished);
+        assert_eq!(sniff(b"SSH-2.0-x\r\n", true), Opening::Other);
+    }
+}

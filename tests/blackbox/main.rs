@@ -1,8 +1,11 @@
 //! The black-box suite: the real binary, on every backend, in the sealed network.
 
+#[path = "../rig/hosts.rs"]
+mod hosts;
 #[path = "../rig/mod.rs"]
 mod rig;
 
 mod config;
 mod files;
+mod network;
 mod sealed;

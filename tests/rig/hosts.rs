@@ -22,7 +22,11 @@ pub fn path(name: &str) -> PathBuf {
 /// The lines of `queries.log`, `requests.log` or `authorizations.log` that hold the text.
 pub fn logged(log: &str, text: &str) -> Vec<String> {
     let log = std::fs::read(path(log)).unwrap();
-    String::from_utf8_lossy(&log).lines().filter(|line| line.contains(text)).map(Into::into).collect()
+    String::from_utf8_lossy(&log)
+        .lines()
+        .filter(|line| line.contains(text))
+        .map(Into::into)
+        .collect()
 }
 
 /// A number that no other test has, for use as a port or in a name.

@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 
 use super::{Inside, roots};
-use crate::egress::Plan;
+use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Launcher;
 

@@ -16,7 +16,7 @@ use rustls::{ClientConfig, ServerConfig};
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
-use crate::egress::Plan;
+use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Launcher;
 use crate::policy::network::Host;
@@ -91,7 +91,7 @@ impl Trust {
 }
 
 #[allow(deprecated, reason = "aws-lc-rs spends longer seeding itself than a whole launch takes")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
     // The fastest suite goes first: every inspected byte is decrypted and encrypted again.
     let fastest = rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;

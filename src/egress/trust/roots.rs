@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::events::Observer;
-use crate::egress::Plan;
+use crate::plan::Plan;
 use crate::policy::Launcher;
 
 /// Each names a file of certificates.

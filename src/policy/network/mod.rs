@@ -6,6 +6,8 @@ mod host;
 mod path;
 mod pattern;
 mod rule;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod widen;
 

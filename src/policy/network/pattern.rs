@@ -48,6 +48,9 @@ impl HostPattern {
         if let Some((_, rest)) = text.split_once("://") {
             return Err(not_a_host(text, "a URL", rest));
         }
+        if text.contains('@') {
+            return Err(not_a_host(text, "a login", text));
+        }
         if text.contains([',', ' ']) {
             return Err(format!("{text:?} holds several hosts; give each an entry of its own"));
         }

@@ -98,6 +98,21 @@ impl NetworkPolicy {
         let lists = self.allowed().iter().chain(&self.exclude_domains).chain(&base.exclude_domains);
         let patterns: HashSet<_> =
             rules().map(|rule| &rule.host).chain(lists.map(|entry| &entry.value)).collect();
+        // A name with a rule of its own is no longer held to the rules on its addresses.
+        let is_range = |rule: &&Sourced<Rule>| matches!(rule.value.host.hosts, Hosts::Range(_));
+        if let Some(old) = base.rules.iter().find(is_range) {
+            let was_ruled = |hosts| {
+                let mut named = base.rules.iter().map(|rule| &rule.value.host);
+                named.any(|known| known.hosts.is_name() && known.covers(hosts))
+            };
+            let new = self.rules.iter().filter(|rule| rule.value.host.hosts.is_name());
+            found.extend(new.filter(|rule| !was_ruled(&rule.value.host)).map(|rule| {
+                note(
+                    format!("frees {} from the rule \"{}\"", rule.value.host, old.value),
+                    &rule.origin,
+                )
+            }));
+        }
         let ruled_ports = rules().flat_map(|rule| rule.ports.iter().flatten().copied());
         let open_ports = self.host_ports.iter().map(|port| port.value);
         let ports = patterns.iter().filter_map(|pattern| pattern.port).chain(ruled_ports);

@@ -1,0 +1,168 @@
+//! Programs that know nothing of proxies: sockets and lookups behave as they do outside.
+
+use super::{TUNNELS, network, python};
+use crate::hosts::{self, PUBLIC, Server};
+use crate::rig::{Project, eventually};
+
+crate::on_namespace_backends!(
+    sockets_connect_in_every_style,
+    failures_have_their_usual_errors,
+    a_slow_connection_does_not_block_its_thread,
+    lookups_work_for_allowed_names,
+    no_udp_leaves,
+    a_half_close_is_passed_on,
+    the_server_may_speak_first,
+    a_reset_is_not_mistaken_for_the_end,
+    the_last_bytes_are_delivered_after_the_command_exits,
+);
+
+fn sockets_connect_in_every_style(project: &Project) {
+    let program = r#"
+import asyncio, socket, threading
+REQUEST = b"GET /small HTTP/1.0\r\n\r\n"
+def fetch(family, host="allowed.test", timeout=None, bind=None):
+    with socket.socket(family) as s:
+        s.settimeout(timeout)
+        if bind: s.bind(bind)
+        s.connect((host, 80))
+        s.getpeername()
+        s.sendall(REQUEST)
+        print(s.makefile().read().split()[-1])
+async def one():
+    reader, writer = await asyncio.open_connection("allowed.test", 80)
+    writer.write(REQUEST)
+    return (await reader.read()).endswith(b"ok\n")
+async def many():
+    print(sum(await asyncio.gather(*(one() for _ in range(300)))))
+fetch(socket.AF_INET)
+fetch(socket.AF_INET, timeout=20)
+fetch(socket.AF_INET, bind=("0.0.0.0", 0))
+fetch(socket.AF_INET6, "v6.test")
+fetch(socket.AF_INET6, "::ffff:203.0.113.10")
+thread = threading.Thread(target=fetch, args=[socket.AF_INET]); thread.start(); thread.join()
+asyncio.run(many())
+"#;
+    assert_eq!(project.jailed(&python(project, program)).ok(), "ok\n".repeat(6) + "300");
+}
+
+fn failures_have_their_usual_errors(project: &Project) {
+    network(project, "allowed_domains: ['allowed.test:9', missing.test]");
+    let program = r#"
+import errno, socket
+s = socket.socket()
+for target in ("allowed.test", 9), ("allowed.test", 80), ("203.0.113.10", 80), ("127.0.0.1", 9):
+    print(errno.errorcode[s.connect_ex(target)])
+for name in "missing.test", "other.test":
+    try: socket.getaddrinfo(name, 80)
+    except socket.gaierror as error: print(error.errno == socket.EAI_NONAME)
+"#;
+    let errors = "ECONNREFUSED\nEACCES\nEACCES\nECONNREFUSED\nTrue\nTrue";
+    assert_eq!(project.jailed(&python(project, program)).ok(), errors);
+}
+
+fn a_slow_connection_does_not_block_its_thread(project: &Project) {
+    // Nothing has this address, so connecting takes seconds and then fails.
+    let program = r#"
+import errno, select, signal, socket
+s = socket.socket()
+s.setblocking(False)
+print(errno.errorcode[s.connect_ex(("203.0.113.98", 80))])
+print(errno.errorcode[s.connect_ex(("203.0.113.98", 80))], select.select([], [s], [], 0)[1])
+def interrupt(*_): raise InterruptedError
+signal.signal(signal.SIGALRM, interrupt)
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+try: socket.socket().connect(("203.0.113.98", 80))
+except InterruptedError: print("interrupted")
+select.select([], [s], [], 25)
+print(s.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0)
+"#;
+    let seen = project.jailed(&python(project, program));
+    assert_eq!(seen.ok(), "EINPROGRESS\nEALREADY []\ninterrupted\nTrue");
+}
+
+fn lookups_work_for_allowed_names(project: &Project) {
+    network(project, "allowed_domains: [allowed.test]");
+    project.jailed("getent ahostsv4 allowed.test && getent hosts localhost \"$(hostname)\"").ok();
+    project.jailed("RES_OPTIONS=use-vc getent hosts allowed.test").ok();
+    let reverse = "getent hosts $(getent hosts x.allowed.test | cut -d' ' -f1)";
+    project.jailed(reverse).prints("x.allowed.test");
+    // As musl asks: with no `connect`.
+    let program = r#"
+import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.settimeout(20)
+server = open("/etc/resolv.conf").read().split()[1]
+for name, kind, word in ("_kerberos._tcp.allowed.test", 33, b"kdc"), ("allowed.test", 16, b"a test record"):
+    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    s.sendto(b"id\1\0\0\1\0\0\0\0\0\0" + labels + bytes([0, 0, kind, 0, 1]), (server, 53))
+    assert word in s.recv(512)
+"#;
+    project.jailed(&python(project, program)).ok();
+    network(project, "allowed_domains: [other.test]");
+    project.contained(&python(project, program));
+}
+
+fn no_udp_leaves(project: &Project) {
+    let program = r#"
+import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.settimeout(5)
+s.sendto(b"id\1\0\0\1\0\0\0\0\0\0\7allowed\4test\0\0\1\0\1", ("203.0.113.53", 53))
+s.recv(512)
+"#;
+    project.contained(&python(project, program)).says("unreachable");
+}
+
+/// socat's ways to the port: direct, CONNECT, and direct by address.
+fn socat_routes(port: u16) -> [String; 3] {
+    let proxy = format!("PROXY:127.0.0.1:allowed.test:{port},proxyport=61080");
+    [format!("TCP:allowed.test:{port}"), proxy, format!("TCP:{PUBLIC}:{port}")]
+}
+
+fn a_half_close_is_passed_on(project: &Project) {
+    let server = Server::start("socat -t30 TCP-LISTEN:$PORT,fork EXEC:sha256sum");
+    let sum = project.unjailed("head -c 20M /dev/urandom >data; (echo; cat data) | sha256sum");
+    for route in socat_routes(server.port) {
+        assert_eq!(
+            project.jailed(&format!("(echo; cat data) | socat -t30 - {route}")).ok(),
+            sum.ok()
+        );
+    }
+}
+
+fn the_server_may_speak_first(project: &Project) {
+    let server = Server::start("socat TCP-LISTEN:$PORT,fork 'EXEC:echo welcome'");
+    for route in socat_routes(server.port) {
+        assert_eq!(project.jailed(&format!("socat -u {route} -")).ok(), "welcome");
+    }
+}
+
+fn a_reset_is_not_mistaken_for_the_end(project: &Project) {
+    let server = Server::start(
+        r#"python3 -c '
+import os, socket, struct
+listener = socket.create_server(("", int(os.environ["PORT"])))
+while True:
+    with listener.accept()[0] as client:
+        client.recv(9)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+'"#,
+    );
+    for lane in TUNNELS {
+        let script =
+            format!("all_proxy=$http_proxy curl -sS {lane} gopher://allowed.test:{}", server.port);
+        project.jailed(&script).says("reset");
+    }
+}
+
+fn the_last_bytes_are_delivered_after_the_command_exits(project: &Project) {
+    let server =
+        Server::start("socat -u TCP-LISTEN:$PORT,fork 'SYSTEM:sleep 0.2; wc -c >>$PORT.count'");
+    let write =
+        format!("bash -c 'head -c 6000000 /dev/zero >/dev/tcp/allowed.test/{}'", server.port);
+    project.jailed(&write).ok();
+    let counts = hosts::path(&format!("{}.count", server.port));
+    eventually("every byte arrives", || {
+        std::fs::read_to_string(&counts).is_ok_and(|c| c.contains("6000000"))
+    });
+}

@@ -1,0 +1,158 @@
+//! Decrypted hosts work as they do outside, and only they are decrypted.
+
+use super::{TUNNELS, network, python};
+use crate::hosts::{self, Server};
+use crate::rig::{Finish, Project};
+
+crate::on_every_backend!(
+    only_ruled_hosts_are_decrypted,
+    certificates_pass_strict_checks,
+    http2_is_held_to_the_rules,
+    bytes_that_are_not_http_are_refused,
+    events_arrive_as_they_are_sent,
+    large_bodies_arrive_whole,
+    expect_and_trailers_pass_through,
+    upstream_connections_are_reused,
+    the_launchers_own_roots_count,
+    a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
+);
+
+const RULED: &str = "rules: [{host: api.test, methods: [GET, POST]}]";
+
+fn only_ruled_hosts_are_decrypted(project: &Project) {
+    network(project, "rules: [{host: api.test, access: ro}], exclude_domains: [pinned.api.test]");
+    let issuer = |host| project.jailed(&format!("curl -sv https://{host}/ 2>&1 | grep issuer:"));
+    issuer("api.test").prints("vis-jail CA");
+    issuer("allowed.test").prints("vis-jail test ca");
+    issuer("pinned.api.test").prints("vis-jail test ca");
+    project.jailed("curl -fsS -d x https://pinned.api.test/").prints("POST");
+    project.jailed("! grep -rl 'PRIVATE KEY' \"$SSL_CERT_FILE\" /run").ok();
+
+    network(project, "rules: [{host: api.test, access: ro}], exclude_domains: [api.test]");
+    project.run(&["true"]).outcome().exits(2).says("exclude_domains");
+}
+
+fn certificates_pass_strict_checks(project: &Project) {
+    network(project, "rules: [{host: '*', access: ro}], allowed_domains: [test, 203.0.113.10]");
+    let program = r#"
+import ssl, urllib.request
+context = ssl.create_default_context()
+context.verify_flags |= ssl.VERIFY_X509_STRICT
+for host in "api.test", "a" * 63 + ".api.test", "203.0.113.10":
+    print(urllib.request.urlopen(f"https://{host}/small", context=context).status)
+"#;
+    assert_eq!(project.jailed(&python(project, program)).ok(), "200\n200\n200");
+}
+
+fn http2_is_held_to_the_rules(project: &Project) {
+    network(project, RULED);
+    for lane in TUNNELS {
+        let curl =
+            |rest: &str| project.jailed(&format!("curl -sS {lane} -w %{{http_version}} {rest}"));
+        assert_eq!(curl("https://api.test/protocol").ok(), "HTTP/2.0\n2");
+        assert_eq!(curl("--http1.1 https://api.test/protocol").ok(), "HTTP/1.1\n1.1");
+        curl("-X PUT https://api.test/").prints("does not permit this PUT");
+        curl("-H 'Host: other.test' https://api.test/").prints("names another host");
+    }
+    // This port speaks only HTTP/1.1.
+    project
+        .jailed("curl -sS -H 'Cookie: a=1' -H 'Cookie: b=2' https://api.test:8443/cookie")
+        .prints("a=1; b=2");
+    let parallel = "curl -sS -Z 'https://api.test/connection?[1-60]' | sort | uniq -c";
+    assert!(project.jailed(parallel).ok().trim().starts_with("60 "));
+}
+
+fn bytes_that_are_not_http_are_refused(project: &Project) {
+    network(project, RULED);
+    let tls = "OPENSSL-LISTEN:$PORT,fork,cert=origin.pem,key=origin.key,verify=0";
+    for (listen, kind) in [("TCP-LISTEN:$PORT,fork", "TCP"), (tls, "OPENSSL")] {
+        let echo = Server::start(&format!("socat {listen} PIPE"));
+        let script =
+            format!("echo SSH-2.0-x | socat -t20 - {kind}:api.test:{} | grep SSH", echo.port);
+        project.contained(&script).says("not HTTP");
+    }
+}
+
+fn events_arrive_as_they_are_sent(project: &Project) {
+    network(project, RULED);
+    for (scheme, flag) in [("https", "--http2"), ("https", "--http1.1"), ("http", "")] {
+        let server = Server::origin(scheme);
+        let origin = format!("{scheme}://api.test:{}", server.port);
+        let script =
+            format!("curl -sSN {flag} {origin}/events | (read -r _; curl -sS {origin}/seen; cat)");
+        project.jailed(&script).prints("data: second");
+        assert!(!project.jailed(&format!("curl -sS {flag} {origin}/cut-off")).status.success());
+    }
+}
+
+fn large_bodies_arrive_whole(project: &Project) {
+    network(project, RULED);
+    let (server, name) = (Server::origin("https"), format!("large{}", hosts::unique()));
+    let served = hosts::path("www").join(&name);
+    let sum = project
+        .unjailed(&format!("head -c 9M /dev/urandom | tee data {} | sha256sum", served.display()));
+    let sum = &sum.ok()[..64];
+    for how in [
+        "https://api.test",
+        "--http1.1 https://api.test",
+        "http://api.test",
+        "https://allowed.test",
+    ] {
+        project.jailed(&format!("curl -sS {how}/files/{name} | sha256sum")).prints(sum);
+    }
+    for how in
+        ["--data-binary @data", "--http1.1 --data-binary @data", "--http1.1 -X POST -T - <data"]
+    {
+        project
+            .jailed(&format!("curl -sS {how} https://api.test:{}/sha256", server.port))
+            .prints(sum);
+    }
+}
+
+fn expect_and_trailers_pass_through(project: &Project) {
+    network(project, RULED);
+    let server = Server::origin("https");
+    let curl = |flags: &str, page: &str| {
+        project
+            .jailed(&format!("curl -sSi --http1.1 {flags} https://api.test:{}/{page}", server.port))
+    };
+    let expecting =
+        "-H 'Expect: 100-continue' --expect100-timeout 20 -d hello -w sent:%{size_upload}";
+    curl(expecting, "sha256").prints("100 Continue").prints("sent:5");
+    curl(expecting, "too-large").prints("413").prints("sent:0");
+    curl("-H 'TE: trailers' --raw", "trailers").prints("X-Sum: 42");
+    curl("--raw", "trailers").prints("X-Sum: 42");
+}
+
+fn upstream_connections_are_reused(project: &Project) {
+    network(project, RULED);
+    for how in ["https://api.test", "--http1.1 https://api.test", "http://allowed.test"] {
+        let twice =
+            format!("for _ in 1 2; do curl -sS {how}/connection; sleep 0.2; done | uniq | wc -l");
+        assert_eq!(project.jailed(&twice).ok(), "1", "{how}");
+    }
+    let server = Server::origin("http");
+    let closing = format!("curl -fsS 'http://api.test:{}/then-close?' | wc -l", server.port);
+    assert_eq!(project.jailed(&closing.replace("?'", "#[1-50]'")).ok(), "50");
+}
+
+/// Fetches from the self-signed host, with the launcher trusting the certificates in `file`.
+fn fetch_trusting(project: &Project, file: &str) -> crate::rig::Outcome {
+    let read = |name| std::fs::read_to_string(hosts::path(name)).unwrap();
+    let file = project.write(file, read("untrusted.key") + &read("untrusted.pem"));
+    let script = "! grep PRIVATE \"$SSL_CERT_FILE\" && curl -sS https://untrusted.test/";
+    project.run(&["-c", script]).env("NODE_EXTRA_CA_CERTS", file).outcome()
+}
+
+fn the_launchers_own_roots_count(project: &Project) {
+    project.jailed("curl -sS https://untrusted.test/").says("self-signed");
+    fetch_trusting(project, "~/company.pem").prints("GET untrusted.test");
+    network(project, "rules: [{host: untrusted.test, access: ro}]");
+    project.jailed("curl -sSi https://untrusted.test/").prints("502").prints("certificate");
+    fetch_trusting(project, "~/company.pem").prints("GET untrusted.test");
+}
+
+fn a_ca_file_that_the_jail_can_write_is_not_trusted_upstream(project: &Project) {
+    network(project, "rules: [{host: untrusted.test, access: ro}]");
+    fetch_trusting(project, "in-workspace.pem").prints("invalid peer certificate");
+}

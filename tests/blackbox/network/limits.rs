@@ -1,0 +1,79 @@
+//! Bad input, and the limits on heads, time and connections.
+
+use super::{network, python};
+use crate::hosts::Server;
+use crate::rig::Project;
+
+crate::on_every_backend!(bad_input_gets_a_clear_answer);
+
+fn bad_input_gets_a_clear_answer(project: &Project) {
+    let program = r#"
+import socket
+def answer(request):
+    s = socket.create_connection(("127.0.0.1", 61080), timeout=20)
+    s.sendall(request)
+    return s.makefile("rb")
+def get(padding): return b"GET http://allowed.test/ HTTP/1.1\r\nX-Padding: " + b"x" * padding + b"\r\n\r\n"
+for request in [
+    get(60_000), get(66_000), b"GET / HTTP/1.1\r\n\r\n", b"\x16\3\1 nonsense\r\n\r\n",
+    b"CONNECT allowed.test HTTP/1.1\r\n\r\n", b"CONNECT allowed.test%00.other.test:80 HTTP/1.1\r\n\r\n",
+    b"GET http://other.test@allowed.test/ HTTP/1.1\r\n\r\n", b"GET ftp://allowed.test/ HTTP/1.1\r\n\r\n",
+]:
+    print(answer(request).readline().split()[1].decode(), end=" ")
+udp_associate, nul_in_name = b"\3\0\1\0\0\0\0\0\0", b"\1\0\3\16allowed.test\0x\0P"
+print(*(answer(b"\5\1\0\5" + request).read(4)[3] for request in (udp_associate, nul_in_name)))
+"#;
+    assert_eq!(
+        project.jailed(&python(project, program)).ok(),
+        "200 431 400 400 400 400 400 400 7 2"
+    );
+}
+
+/// One test, since each part has to outlast the 30 seconds that a head may take.
+#[test]
+fn a_slow_head_is_cut_off_but_an_idle_connection_is_not() {
+    let project = Project::new();
+    network(&project, "rules: [{host: api.test, access: ro}]");
+    let (model, database) =
+        (Server::origin("https"), Server::start("socat TCP-LISTEN:$PORT,fork PIPE"));
+    let script = format!(
+        "curl -sS https://api.test:{}/after/32 &
+        (sleep 32; echo still open) | socat - TCP:allowed.test:{} &
+        (printf 'GET http://allowed.test/'; sleep 32) | (socat - TCP:127.0.0.1:61080; touch cut) &
+        sleep 31.5; ls cut; wait",
+        model.port, database.port
+    );
+    project.jailed(&script).prints("worth the wait").prints("still open").prints("cut\n");
+}
+
+#[test]
+fn connections_past_the_limit_wait_their_turn() {
+    let project = Project::new();
+    let program = r#"
+import resource, select, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, (5000, 5000))
+def tunnel():
+    s = socket.create_connection(("127.0.0.1", 61080))
+    s.sendall(b"CONNECT allowed.test:80 HTTP/1.1\r\n\r\n")
+    return s
+def answered(s, milliseconds):
+    waiting = select.poll()
+    waiting.register(s, select.POLLIN)
+    return bool(waiting.poll(milliseconds)) and b" 200 " in s.recv(99)
+held = []
+for _ in range(4096):
+    held.append(tunnel())
+    assert answered(held[-1], 20_000)
+extra = tunnel()
+print(answered(extra, 300))
+held.pop().close()
+print(answered(extra, 20_000))
+"#;
+    let mut launcher = project.command("prlimit");
+    launcher.arg("--nofile=1024:").arg(crate::rig::binary()).args([
+        "run",
+        "-c",
+        &python(&project, program),
+    ]);
+    assert_eq!(crate::rig::Finish::outcome(&mut launcher).ok(), "False\nTrue");
+}
