@@ -3,14 +3,14 @@
 mod covers;
 mod deny_lists;
 mod git;
-mod ground;
+pub(crate) mod ground;
 pub(crate) mod guards;
 mod hostile;
 mod keychain;
 pub(crate) mod layout;
 mod private;
 pub mod profiles;
-mod resolve;
+pub(crate) mod resolve;
 mod roots;
 mod scan;
 mod survey;
