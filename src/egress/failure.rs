@@ -13,6 +13,8 @@ pub(super) enum Failure {
     Malformed(String),
     /// It was allowed, but the other side could not be reached or trusted.
     Upstream(io::Error),
+    /// An HTTP/2 server did not act on a request whose body is spent, so the client must resend it.
+    TryAgain,
 }
 
 impl Failure {
@@ -30,6 +32,7 @@ impl Failure {
             Self::Refused(_) => io::ErrorKind::PermissionDenied,
             Self::Malformed(_) => io::ErrorKind::InvalidInput,
             Self::Upstream(cause) => cause.kind(),
+            Self::TryAgain => io::ErrorKind::Interrupted,
         }
     }
 }

@@ -59,7 +59,7 @@ impl Session {
             None => None,
         };
 
-        let link = self.link_to(origin, attempt, head.version).await;
+        let link = self.link_to(origin, attempt, head.version == hyper::Version::HTTP_2).await;
         if !matches!(link, Err(Failure::Refused(_))) {
             let unruled =
                 || Leave::Policy(gate.policy.decide_request(target, method.as_str(), "/"));

@@ -3,10 +3,10 @@
 mod exchange;
 mod headers;
 mod payload;
+mod pool;
 mod screen;
 mod upstream;
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, Mutex};
 
@@ -19,8 +19,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+pub(super) use pool::Pool;
 pub(super) use screen::agrees;
-pub(super) use upstream::Pool;
 
 use super::dial::SETUP_TIMEOUT;
 use super::failure::Failure;
@@ -30,7 +30,8 @@ use super::read_ahead::ReadAhead;
 use super::tunnel::Tunnel;
 use crate::policy::network::Target;
 use payload::Payload;
-use upstream::{Links, Origin};
+use pool::Links;
+use upstream::Origin;
 
 /// The most bytes in a request's head.
 pub(super) const MAX_HEAD: usize = 64 << 10;
@@ -152,13 +153,13 @@ impl Session {
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Payload>, Infallible> {
+    ) -> Result<Response<Payload>, h2::Error> {
         let answered = if request.method() == Method::CONNECT {
             Box::pin(self.connect(request)).await
         } else {
             Box::pin(self.exchange(request)).await
         };
-        Ok(answered.unwrap_or_else(payload::explain))
+        answered.or_else(payload::explain)
     }
 
     async fn connect(&self, mut request: Request<Incoming>) -> Result<Response<Payload>, Failure> {

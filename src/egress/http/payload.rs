@@ -87,8 +87,9 @@ impl Body for Payload {
 }
 
 /// The line is in the header too, since clients do not show the body of a failed CONNECT.
-pub(super) fn explain(failure: Failure) -> Response<Payload> {
+pub(super) fn explain(failure: Failure) -> Result<Response<Payload>, h2::Error> {
     let (status, line) = match failure {
+        Failure::TryAgain => return Err(h2::Reason::REFUSED_STREAM.into()),
         Failure::Refused(line) => (StatusCode::FORBIDDEN, line),
         Failure::Malformed(line) => (StatusCode::BAD_REQUEST, line),
         Failure::Upstream(cause) if cause.kind() == io::ErrorKind::TimedOut => {
@@ -104,5 +105,5 @@ pub(super) fn explain(failure: Failure) -> Response<Payload> {
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     headers.insert(PROXY_ERROR, ascii.try_into().expect("printable ASCII is a header value"));
-    response
+    Ok(response)
 }

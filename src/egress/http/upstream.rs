@@ -1,10 +1,9 @@
-//! Connections to origins. One client uses each at a time, and the next client inherits it.
+//! One connection to an origin.
 
 use std::io;
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::{Request, Response, StatusCode, Uri};
@@ -14,18 +13,13 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::payload::Payload;
-use super::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, STREAM_WINDOW, Session, Stream, headers};
+use super::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, STREAM_WINDOW, Stream, headers};
+use crate::egress::chain;
 use crate::egress::dial::{Route, in_time};
 use crate::egress::failure::Failure;
-use crate::egress::gate::Attempt;
+use crate::egress::gate::{Attempt, Gate};
 use crate::egress::read_ahead::ReadAhead;
-use crate::egress::{chain, lock};
 use crate::policy::network::Target;
-
-/// Connections that are kept for later, by one client and by the whole jail.
-const MAX_KEPT: usize = 64;
-/// An older one may have been forgotten by a NAT or be about to be closed by its server.
-const MAX_REST: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Origin {
@@ -49,10 +43,12 @@ impl Origin {
 }
 
 pub(super) struct Link {
-    origin: Origin,
+    pub origin: Origin,
     sender: Sender,
-    /// When it last carried a request.
-    used: Option<Instant>,
+    /// Tells one connection's handles from another's.
+    pub opened: Instant,
+    /// When it was last in use, unless it is new.
+    pub used: Option<Instant>,
 }
 
 enum Sender {
@@ -67,14 +63,18 @@ impl Link {
         matches!(self.sender, Sender::Http2(_))
     }
 
-    fn is_closed(&self) -> bool {
+    pub fn fits(&self, origin: &Origin, http2: bool) -> bool {
+        self.origin == *origin && self.is_http2() == http2
+    }
+
+    pub fn is_closed(&self) -> bool {
         match &self.sender {
             Sender::Http1(sender) | Sender::Chained(sender, _) => sender.is_closed(),
             Sender::Http2(sender) => sender.is_closed(),
         }
     }
 
-    fn is_free(&self) -> bool {
+    pub fn is_free(&self) -> bool {
         match &self.sender {
             Sender::Http1(sender) | Sender::Chained(sender, _) => {
                 sender.is_ready() || self.used.is_none()
@@ -84,43 +84,50 @@ impl Link {
     }
 
     /// Another handle to the same connection, if it carries many requests at once.
-    fn share(&self) -> Option<Self> {
+    pub fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
         let (origin, sender) = (self.origin.clone(), Sender::Http2(sender.clone()));
-        Some(Self { origin, sender, used: self.used })
+        Some(Self { origin, sender, opened: self.opened, used: Some(self.opened) })
     }
 
-    /// Sends a request that is in HTTP/1.1's form. On failure, gives it back if none of it left.
-    async fn send(&mut self, mut request: Request<Payload>) -> Result<Response<Incoming>, Unsent> {
+    /// Sends a request that is in HTTP/1.1's form.
+    pub async fn send(
+        &mut self,
+        mut request: Request<Payload>,
+    ) -> Result<Response<Incoming>, Unsent> {
         self.used = Some(Instant::now());
         if request.version() == hyper::Version::HTTP_2 && !self.is_http2() {
             headers::join_cookies(request.headers_mut());
         }
         *request.version_mut() = hyper::Version::HTTP_11;
         if !matches!(self.sender, Sender::Http1(_)) {
-            *request.uri_mut() = whole_url(&request, self.origin.tls).map_err(Unsent::lost)?;
+            *request.uri_mut() = whole_url(&request, self.origin.tls).map_err(Unsent::Lost)?;
         }
         match &mut self.sender {
             Sender::Http1(sender) => {
-                let sent = sender.try_send_request(request).await;
-                sent.map_err(|mut failed| {
-                    Unsent(failed.take_message().map(Box::new), causes(failed.into_error()))
+                sender.try_send_request(request).await.map_err(|mut failed| {
+                    let (request, cause) = (failed.take_message(), causes(failed.into_error()));
+                    match request {
+                        Some(request) => Unsent::Returned(Box::new(request), cause),
+                        None => Unsent::Lost(cause),
+                    }
                 })
             }
             Sender::Http2(sender) => {
                 request.headers_mut().remove(HOST);
-                sender.send_request(request).await.map_err(|cause| Unsent::lost(causes(cause)))
+                sender.try_send_request(request).await.map_err(|failed| {
+                    match failed.message().is_some() || was_turned_away(failed.error()) {
+                        true => Unsent::TurnedAway,
+                        false => Unsent::Lost(causes(failed.into_error())),
+                    }
+                })
             }
             Sender::Chained(sender, authorization) => {
                 let authorization = authorization.clone().map(|value| (PROXY_AUTHORIZATION, value));
                 request.headers_mut().extend(authorization);
-                match sender
-                    .send_request(request)
-                    .await
-                    .map_err(|cause| Unsent::lost(causes(cause)))?
-                {
+                match sender.send_request(request).await.map_err(causes).map_err(Unsent::Lost)? {
                     response if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-                        Err(Unsent::lost(chain::refusal(407)))
+                        Err(Unsent::Lost(chain::refusal(407)))
                     }
                     response => Ok(response),
                 }
@@ -129,12 +136,22 @@ impl Link {
     }
 }
 
-struct Unsent(Option<Box<Request<Payload>>>, io::Error);
+/// Why a request got no response.
+pub(super) enum Unsent {
+    /// None of it left.
+    Returned(Box<Request<Payload>>, io::Error),
+    /// An HTTP/2 server said that it did not act on it.
+    TurnedAway,
+    Lost(io::Error),
+}
 
-impl Unsent {
-    fn lost(cause: io::Error) -> Self {
-        Self(None, cause)
-    }
+/// RFC 9113, section 8.7.
+fn was_turned_away(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
+    cause.is_some_and(|cause: &h2::Error| match cause.reason() {
+        Some(h2::Reason::NO_ERROR) => cause.is_go_away() && cause.is_remote(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }
 
 /// hyper's own message only names the step.
@@ -149,123 +166,35 @@ fn whole_url(request: &Request<Payload>, tls: bool) -> io::Result<Uri> {
     url.scheme(if tls { "https" } else { "http" }).authority(host).build().map_err(io::Error::other)
 }
 
-/// Connections that no client is using.
-#[derive(Default)]
-pub(in crate::egress) struct Pool(Mutex<Vec<Link>>);
-
-impl Pool {
-    fn take(&self, origin: &Origin, http2: bool) -> Option<Link> {
-        let mut links = lock(&self.0);
-        // A client that speaks HTTP/1.1 may need an upgrade, which HTTP/2 cannot carry.
-        let fits = |link: &Link| link.origin == *origin && (http2 || !link.is_http2());
-        links.retain(|link| !link.is_closed());
-        let at = links.iter().rposition(|link| fits(link) && link.is_free())?;
-        links[at].share().or_else(|| Some(links.remove(at)))
+impl Link {
+    fn new(origin: Origin, sender: Sender) -> Self {
+        Self { origin, sender, opened: Instant::now(), used: None }
     }
 
-    fn put(&self, link: Link) {
-        let mut links = lock(&self.0);
-        if links.len() >= MAX_KEPT {
-            links.remove(0);
-        }
-        links.push(link);
+    /// Speaks plain HTTP/1.1 over a connection that is open already.
+    pub async fn over(origin: Origin, stream: TcpStream) -> io::Result<Self> {
+        Ok(Self::new(origin, Sender::start(stream, false).await?))
     }
 
-    /// Takes over the connections of a client that has left.
-    pub(super) fn keep(&self, links: &mut Links) {
-        lock(&links.own.0).drain(..).filter(Link::is_free).for_each(|link| self.put(link));
-    }
-
-    /// Gives a connection away whole, so that one client's streams cannot stall another's.
-    fn hand_over(&self, origin: &Origin, http2: bool) -> Option<Link> {
-        let mut links = lock(&self.0);
-        links.retain(|link| {
-            !link.is_closed() && link.used.is_some_and(|at| at.elapsed() < MAX_REST)
-        });
-        let at =
-            links.iter().rposition(|link| link.origin == *origin && link.is_http2() == http2)?;
-        Some(links.remove(at))
-    }
-}
-
-/// The connections of one client.
-#[derive(Default)]
-pub(super) struct Links {
-    own: Pool,
-    /// Held while dialling, so that a burst of streams shares one new connection. It tells whether
-    /// the origin turned out to speak only HTTP/1.1.
-    only_http1: tokio::sync::Mutex<bool>,
-}
-
-impl Session {
-    /// Makes a tunnel's own connection the first that its requests use.
-    pub(super) async fn adopt(&self, upstream: TcpStream) -> io::Result<()> {
-        let origin = self.origin.clone().ok_or(io::ErrorKind::InvalidInput)?;
-        let sender = Sender::Http1(start_http1(upstream).await?);
-        self.links.own.put(Link { origin, sender, used: None });
-        Ok(())
-    }
-
-    pub(super) async fn link_to(
-        &self,
-        origin: &Origin,
-        attempt: Attempt<'_>,
-        client: hyper::Version,
-    ) -> Result<Link, Failure> {
-        let mut turn = None;
-        if client == hyper::Version::HTTP_2 {
-            turn = Some(self.links.only_http1.lock().await).filter(|only_http1| !**only_http1);
-        }
-        if let Some(link) = self.links.own.take(origin, turn.is_some()) {
-            return Ok(link);
-        }
-        let link = match self.gate.pool.hand_over(origin, turn.is_some()) {
-            Some(link) => link,
-            None => Box::pin(self.dial(origin, attempt, turn.is_some())).await?,
-        };
-        link.share().into_iter().for_each(|shared| self.links.own.put(shared));
-        turn.into_iter().for_each(|mut only_http1| *only_http1 = !link.is_http2());
-        Ok(link)
-    }
-
-    /// Sends the request. If a kept connection proves dead, a new one is tried where that is safe.
-    pub(super) async fn send(
-        &self,
-        mut link: Link,
-        attempt: Attempt<'_>,
-        request: Request<Payload>,
-    ) -> Result<Response<Incoming>, Failure> {
-        let was_kept = link.used.is_some();
-        let repeatable = was_kept && request.method().is_safe() && request.body().is_end_stream();
-        let (head, body) = request.into_parts();
-        let copy = repeatable.then(|| Request::from_parts(head.clone(), Payload::Text(None)));
-        let mut sent = link.send(Request::from_parts(head, body)).await;
-        if let Err(Unsent(returned, _)) = &mut sent
-            && let Some(request) = returned.take().map(|request| *request).or(copy)
-        {
-            link = Box::pin(self.dial(&link.origin, attempt, link.is_http2())).await?;
-            sent = Box::pin(link.send(request)).await;
-        }
-        let response = sent.map_err(|Unsent(_, cause)| Failure::upstream(attempt.target, cause))?;
-        if !link.is_http2() {
-            self.links.own.put(link);
-        }
-        Ok(response)
-    }
-
-    async fn dial(
-        &self,
+    /// `http2` offers it, or with no TLS assumes it.
+    pub async fn dial(
+        gate: &Gate,
         origin: &Origin,
         attempt: Attempt<'_>,
         http2: bool,
     ) -> Result<Link, Failure> {
-        let route = self.gate.route(attempt, !origin.tls).await?;
-        let sender = in_time(self.start(&route, origin, http2)).await;
+        let route = gate.route(attempt, !origin.tls).await?;
+        let sender = in_time(Self::start(gate, &route, origin, http2)).await;
         let sender = sender.map_err(|cause| Failure::upstream(&origin.target, cause))?;
-        Ok(Link { origin: origin.clone(), sender, used: None })
+        Ok(Self::new(origin.clone(), sender))
     }
 
-    async fn start(&self, route: &Route<'_>, origin: &Origin, http2: bool) -> io::Result<Sender> {
+    async fn start(
+        gate: &Gate,
+        route: &Route<'_>,
+        origin: &Origin,
+        http2: bool,
+    ) -> io::Result<Sender> {
         if let (Route::Proxy(proxy), false, false) = (route, origin.tls, http2) {
             let sender = start_http1(proxy.connect().await?).await?;
             return Ok(Sender::Chained(sender, proxy.authorization.clone()));
@@ -276,7 +205,7 @@ impl Session {
         }
         let name =
             ServerName::try_from(origin.target.host.to_string()).map_err(io::Error::other)?;
-        let connector = TlsConnector::from(self.gate.trust.client(http2));
+        let connector = TlsConnector::from(gate.trust.client(http2));
         let stream = connector.connect(name, ReadAhead::new(stream, Vec::new())).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Sender::start(stream, http2).await

@@ -50,10 +50,14 @@ fn only_its_hosts_get_it_and_only_over_tls(project: &Project) {
 
 fn git_pushes_with_basic_credentials(project: &Project) {
     let server = Server::start("git init -q --bare www/$PORT.git; python3 $RIG/origin.py https");
+    project
+        .unjailed(
+            "git init -q && git -c user.name=a -c user.email=a@b commit --allow-empty -m pushed",
+        )
+        .ok();
     let push = |password: &str| {
         format!(
-            "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m pushed &&
-            git push -q https://robot:{password}@api.test:{0}/{0}.git HEAD:refs/heads/main",
+            "git push -q https://robot:{password}@api.test:{0}/{0}.git HEAD:refs/heads/main",
             server.port
         )
     };

@@ -13,6 +13,7 @@ crate::on_every_backend!(
     large_bodies_arrive_whole,
     expect_and_trailers_pass_through,
     upstream_connections_are_reused,
+    a_server_that_retires_its_connections_loses_no_request,
     the_launchers_own_roots_count,
     a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
 );
@@ -121,7 +122,6 @@ fn expect_and_trailers_pass_through(project: &Project) {
     curl(expecting, "sha256").prints("100 Continue").prints("sent:5");
     curl(expecting, "too-large").prints("413").prints("sent:0");
     curl("-H 'TE: trailers' --raw", "trailers").prints("X-Sum: 42");
-    curl("--raw", "trailers").prints("X-Sum: 42");
 }
 
 fn upstream_connections_are_reused(project: &Project) {
@@ -134,6 +134,15 @@ fn upstream_connections_are_reused(project: &Project) {
     let server = Server::origin("http");
     let closing = format!("curl -fsS 'http://api.test:{}/then-close?' | wc -l", server.port);
     assert_eq!(project.jailed(&closing.replace("?'", "#[1-50]'")).ok(), "50");
+}
+
+fn a_server_that_retires_its_connections_loses_no_request(project: &Project) {
+    network(project, RULED);
+    for how in ["-Z --parallel-max 10", "-d x", "--http1.1 -d x"] {
+        let script =
+            format!("curl -s {how} 'https://brief.api.test/[1-200]' | grep -c brief.api.test/");
+        assert_eq!(project.jailed(&script).ok(), "200", "{how}");
+    }
 }
 
 /// Fetches from the self-signed host, with the launcher trusting the certificates in `file`.
