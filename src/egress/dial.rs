@@ -45,7 +45,7 @@ impl Gate {
             (Err(cause), None) => return Err(failed(cause)),
         };
 
-        let own = self.resolver.own_addresses();
+        let own = self.resolver.own_addresses().map_err(failed)?;
         let (mut checked, mut refusal) = (Vec::new(), None);
         for &address in answers.iter() {
             // An address that was the target itself has been decided already.

@@ -108,6 +108,7 @@ impl Gate {
     /// Decides on the target as it is written. The dialer checks a name's addresses.
     pub async fn admit<'a>(&'a self, attempt: Attempt<'a>) -> Result<Leave<'a>, Failure> {
         let own = attempt.target.host.address().map(|_| self.resolver.own_addresses());
+        let own = own.transpose().map_err(|cause| Failure::upstream(attempt.target, cause))?;
         let verdict = self.policy.decide(attempt.target, own.as_deref().unwrap_or_default());
         if verdict.is_allowed() {
             Ok(Leave::Policy(verdict))

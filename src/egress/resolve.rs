@@ -53,15 +53,12 @@ impl Resolver {
         answer.get_or_try_init(ask).await.cloned()
     }
 
-    pub fn own_addresses(&self) -> Addresses {
+    pub fn own_addresses(&self) -> io::Result<Addresses> {
         let mut own = lock(&self.own);
-        if own.as_ref().is_none_or(|(read, _)| read.elapsed() >= OWN_ADDRESSES_LIFE) {
-            // A failure, as when descriptors run out, must not make this machine look foreign.
-            if let Ok(addresses) = own_addresses() {
-                *own = Some((Instant::now(), addresses.into()));
-            }
+        match &*own {
+            Some((read, addresses)) if read.elapsed() < OWN_ADDRESSES_LIFE => Ok(addresses.clone()),
+            _ => Ok(own.insert((Instant::now(), own_addresses()?.into())).1.clone()),
         }
-        own.as_ref().map(|(_, addresses)| addresses.clone()).unwrap_or_default()
     }
 }
 

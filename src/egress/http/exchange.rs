@@ -28,7 +28,7 @@ impl Session {
         let origin = match &self.origin {
             Some(origin) => origin,
             None => {
-                named = screen::origin_of(&head.uri)?;
+                named = screen::origin_of(gate, &head.uri)?;
                 &named
             }
         };

@@ -113,7 +113,8 @@ impl Session {
             .header_read_timeout(SETUP_TIMEOUT)
             .max_header_size(MAX_HEAD)
             .max_headers(MAX_HEADERS)
-            .half_close(true)
+            // Under TLS, the end of input is a client giving up, which the upstream should learn.
+            .half_close(!self.origin.as_ref().is_some_and(|origin| origin.tls))
             .preserve_header_case(true)
             .title_case_headers(true)
             .auto_date_header(false)
@@ -166,8 +167,7 @@ impl Session {
         if self.origin.is_some() {
             return Err(Failure::malformed("CONNECT cannot be used inside a tunnel"));
         }
-        let target = screen::target_of(request.uri(), None)?;
-        let target = self.gate.stand_ins.restore(target);
+        let target = screen::target_of(&self.gate, request.uri(), None)?;
         let tunnel = Tunnel::open(self.gate.clone(), Lane::Connect, target).await?;
         *lock(&self.sequel) = Some((hyper::upgrade::on(&mut request), Sequel::Tunnel(tunnel)));
         Ok(Response::new(Payload::Text(None)))

@@ -15,7 +15,11 @@ const METHOD_OVERRIDES: [&str; 3] =
 /// And the path from these.
 const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
 
-pub(super) fn target_of(uri: &Uri, default_port: Option<u16>) -> Result<Target, Failure> {
+pub(super) fn target_of(
+    gate: &Gate,
+    uri: &Uri,
+    default_port: Option<u16>,
+) -> Result<Target, Failure> {
     let authority = uri.authority().ok_or_else(|| {
         Failure::malformed("this is a proxy, so a request must give its whole URL")
     })?;
@@ -23,17 +27,18 @@ pub(super) fn target_of(uri: &Uri, default_port: Option<u16>) -> Result<Target, 
     if authority.as_str().contains('@') {
         return Err(Failure::malformed("a request's URL may not hold a user name"));
     }
-    Target::parse(authority.as_str(), default_port).map_err(Failure::Malformed)
+    let target = Target::parse(authority.as_str(), default_port).map_err(Failure::Malformed)?;
+    Ok(gate.stand_ins.restore(target))
 }
 
 /// The origin that a request to the proxy names.
-pub(super) fn origin_of(uri: &Uri) -> Result<Origin, Failure> {
+pub(super) fn origin_of(gate: &Gate, uri: &Uri) -> Result<Origin, Failure> {
     let tls = match uri.scheme_str() {
         None | Some("http" | "ws") => false,
         Some("https" | "wss") => true,
         Some(other) => return Err(Failure::malformed(format!("{other} URLs cannot be proxied"))),
     };
-    Ok(Origin { target: target_of(uri, Some(Origin::default_port(tls)))?, tls })
+    Ok(Origin { target: target_of(gate, uri, Some(Origin::default_port(tls)))?, tls })
 }
 
 /// A direct connection to `localhost` shows only an address, so the two count as one.
@@ -58,7 +63,8 @@ pub(super) fn authority(
     let mut kept = None;
     for text in from_uri.into_iter().chain(from_header).filter(|text| *text != canonical) {
         let target = &origin.target;
-        let named = Target::parse(text, Some(target.port)).ok();
+        let named =
+            Target::parse(text, Some(target.port)).ok().map(|named| gate.stand_ins.restore(named));
         let Some(named) = named.filter(|n| n.port == target.port && agrees(&n.host, &target.host))
         else {
             let shown = text.rsplit('@').next().unwrap_or_default();

@@ -4,7 +4,25 @@ use super::{TUNNELS, network};
 use crate::hosts::{self, PRIVATE, Server};
 use crate::rig::{Finish, Project, eventually};
 
-crate::on_every_backend!(the_policy_comes_first_and_then_the_companys_proxy);
+crate::on_every_backend!(
+    the_policy_comes_first_and_then_the_companys_proxy,
+    its_password_is_not_inherited
+);
+
+fn its_password_is_not_inherited(project: &Project) {
+    project.global_config("jail: {environment: inherit}");
+    let names = [
+        "http_proxy",
+        "HTTPS_PROXY",
+        "all_proxy",
+        "ALL_PROXY",
+        "ftp_proxy",
+        "npm_config_https_proxy",
+    ];
+    let variables = names.map(|name| (name, "http://worker:hunter2@proxy.test:3128"));
+    let seen = project.run(&["env"]).envs(variables).env("OTHER", "kept").outcome();
+    assert!(!seen.prints("OTHER=kept").stdout.contains("hunter2"), "{seen:#?}");
+}
 
 /// Only squid can resolve intranet.test.
 const SQUID: &str = r#"mkdir squid$PORT; cd squid$PORT

@@ -86,6 +86,12 @@ fn lookups_work_for_allowed_names(project: &Project) {
     project.jailed("RES_OPTIONS=use-vc getent hosts allowed.test").ok();
     let reverse = "getent hosts $(getent hosts x.allowed.test | cut -d' ' -f1)";
     project.jailed(reverse).prints("x.allowed.test");
+    // As libraries that pin the address they looked up do.
+    let pinned =
+        "curl -fsS $flags http://$(getent ahostsv4 allowed.test | awk '{print $1; exit}')/";
+    for lane in TUNNELS.iter().chain(&[""]) {
+        project.jailed(&pinned.replace("$flags", lane)).prints("GET allowed.test");
+    }
     // As musl asks: with no `connect`.
     let program = r#"
 import socket

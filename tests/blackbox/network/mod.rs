@@ -3,6 +3,7 @@
 mod chain;
 mod credentials;
 mod direct;
+mod hooks;
 mod inspection;
 mod lanes;
 mod limits;
