@@ -51,9 +51,9 @@ fn as_text(checked: &Checked) -> String {
     for warning in &checked.warnings {
         text += &line(NOTE, "warning", warning);
     }
-    for Sourced { value: id, origin } in &checked.unused_roots {
+    for Sourced { value: root, origin } in &checked.unused_roots {
         let note = format!(
-            "{}: nothing allows the root {id:?}; to grant it, add it to jail.filesystem.allow",
+            "{}: nothing allows the root {root}; to grant it, add it to jail.filesystem.allow",
             style::place(origin)
         );
         text += &line(NOTE, "note   ", &note);

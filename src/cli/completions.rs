@@ -21,6 +21,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     // Generated into memory, because the generator panics when its reader has gone.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::Cli::command(), "vis-jail", &mut script);
-    style::print(String::from_utf8_lossy(&script))?;
+    // For bash it spells a hyphen in the program's name in two ways, which breaks subcommands.
+    style::print(String::from_utf8_lossy(&script).replace("vis__subcmd__jail", "vis__jail"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use vis_jail::config::{self, Loader};
+use vis_jail::plan::profiles;
 use vis_jail::text::printable;
 
 use crate::failure::{Failure, USAGE};
@@ -35,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
             format!("{} exists already, and was left as it is", taken.display()),
         ));
     }
-    let toolchains = Vec::new();
+    let toolchains = profiles::used_by(workspace);
     write_schema(workspace).and_then(|()| create(&file, &template(&toolchains))).map_err(
         |cause| Failure::new(USAGE, format!("cannot write in {}: {cause}", workspace.display())),
     )?;

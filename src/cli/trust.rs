@@ -111,6 +111,10 @@ fn describe(review: &Review) -> String {
             format!("{}\n{}", paint(STRONG, "This project's config widens the jail:"), list(all))
         }
     };
+    if !review.dormant_roots().is_empty() {
+        text += "It defines these roots, which apply once any of your files allows them:\n";
+        text += &list(review.dormant_roots());
+    }
     text + &paint(FAINT, format_args!("For CI: --trust {}", review.hash())) + "\n"
 }
 

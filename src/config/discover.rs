@@ -5,7 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::store::{Store, is_gone};
-use super::{ConfigError, Problem};
+use super::{ConfigError, Problem, earlier_ground};
+use crate::plan::resolve;
+use crate::policy::Launcher;
 use crate::text::printable;
 
 /// The spellings of each tier, in the order in which the tiers are read.
@@ -19,6 +21,12 @@ const LOCAL_TIERS: &[&[&str]] = &[&["config.yml", "config.yaml"]];
 
 pub(super) fn global_files(home: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
     files_in(&home.join(".vis"), GLOBAL_TIERS, problems)
+}
+
+fn project_files(folder: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+    let mut files = files_in(folder, PROJECT_TIERS, problems);
+    files.extend(files_in(&folder.join(".vis"), LOCAL_TIERS, problems));
+    files
 }
 
 fn files_in(folder: &Path, tiers: &[&[&str]], problems: &mut Vec<Problem>) -> Vec<PathBuf> {
@@ -54,8 +62,7 @@ pub(super) fn projects(start: &Path, home: &Path, problems: &mut Vec<Problem>) -
             continue;
         }
         let mut twins = Vec::new();
-        let mut files = files_in(folder, PROJECT_TIERS, &mut twins);
-        files.extend(files_in(&folder.join(".vis"), LOCAL_TIERS, &mut twins));
+        let mut files = project_files(folder, &mut twins);
         if files.is_empty() && is_gone(&folder.join(".git")) {
             continue;
         }
@@ -83,19 +90,25 @@ fn is_world_writable(status: &Metadata) -> bool {
 
 pub(super) struct Choice {
     pub workspace: PathBuf,
-    /// The larger project that would be the workspace, had a smaller one not been used before.
+    /// The larger project that would be the workspace, if a jail could not have brought that about.
     pub held_back_from: Option<PathBuf>,
 }
 
 /// The nearest project, else the start directory. A command can plant and remove `.git`, so the
-/// choice never rises above a folder that was the workspace before, nor past an unfit project.
+/// choice never rises past an unfit project, above a folder that was the workspace before, or to
+/// one that became a project only after a jail could write it.
 pub(super) fn choose_workspace(start: &Path, projects: &[Project], store: &Store) -> Choice {
-    let nearest = projects.last().filter(|project| project.own);
-    let nearest = nearest.map_or(start, |project| &project.folder);
-    let mut below = start.ancestors().take_while(|&folder| folder != nearest);
-    match below.find(|&folder| store.workspaces.contains(folder)) {
-        Some(earlier) => Choice { workspace: earlier.into(), held_back_from: Some(nearest.into()) },
-        None => Choice { workspace: nearest.into(), held_back_from: None },
+    let Some(nearest) = projects.last().filter(|project| project.own) else {
+        return Choice { workspace: start.into(), held_back_from: None };
+    };
+    let mut below = start.ancestors().take_while(|&folder| folder != nearest.folder).peekable();
+    let in_doubt = store.plain_folders.contains(&nearest.folder)
+        && nearest.files.iter().all(|file| store.approved(file).is_none());
+    let lowest = below.peek().copied().filter(|_| in_doubt);
+    let nearest = nearest.folder.clone();
+    match below.find(|&folder| store.workspaces.contains(folder)).or(lowest) {
+        Some(smaller) => Choice { workspace: smaller.into(), held_back_from: Some(nearest) },
+        None => Choice { workspace: nearest, held_back_from: None },
     }
 }
 
@@ -120,22 +133,27 @@ pub(super) fn real_folder(path: &Path) -> Result<PathBuf, ConfigError> {
 }
 
 /// Like [`real_folder`], but refuses a link that a jail could have put in a folder's place.
-pub(super) fn follow(named: &Path, store: &Store) -> Result<PathBuf, ConfigError> {
+pub(super) fn follow(named: &Path, launcher: &Launcher) -> Result<PathBuf, ConfigError> {
     let real = real_folder(named)?;
-    let links = named.ancestors().filter(|part| real != named && part.is_symlink());
-    for link in links {
-        let holder = link.parent().map(real_folder).transpose()?.unwrap_or_default();
-        let mut around = holder.ancestors().filter(|folder| store.workspaces.contains(*folder));
-        if let Some(workspace) = around.find(|workspace| !real.starts_with(workspace)) {
+    if real == named {
+        return Ok(real);
+    }
+    let ground = earlier_ground(launcher);
+    for link in resolve::follow(named).links {
+        if let Some(place) = ground.over(&link.path).filter(|place| !real.starts_with(place)) {
+            let [link, place, real] =
+                [&*link.path, place, &real].map(|path| printable(path.display()));
             let reason = format!(
-                "{} is a link that leads out of the workspace {}, where a jail could have made it\n  \
-                 fix: if you mean it, use the real path, {}",
-                printable(link.display()),
-                printable(workspace.display()),
-                printable(real.display())
+                "the link {link} leads out of {place}, where a jail could have made it\n  \
+                 fix: if you mean it, use the real path, {real}"
             );
             return Err(ConfigError::Directory { path: named.into(), reason });
         }
     }
     Ok(real)
+}
+
+/// Whether the folder would count as a project.
+pub(super) fn has_marker(folder: &Path) -> bool {
+    !is_gone(&folder.join(".git")) || !project_files(folder, &mut Vec::new()).is_empty()
 }

@@ -51,7 +51,7 @@ pub struct Checked {
     pub files: Vec<PathBuf>,
     /// What a run would warn of.
     pub warnings: Vec<String>,
-    /// The ids of catalog entries that nothing allows.
+    /// The catalog entries that nothing allows, in words.
     pub unused_roots: Vec<Sourced<String>>,
     /// What a run would need approval for.
     pub unapproved: Vec<Sourced<String>>,
@@ -196,7 +196,8 @@ impl Loader {
     /// Validates every file. Unlike in a run, an id that the catalog lacks is an error.
     pub fn check(&self) -> Result<Checked, ConfigError> {
         let (sources, policy) = self.valid(true)?;
-        let unused_roots = sources.stack(&sources.project, true).unused_roots();
+        let unused_roots =
+            sources.presentable(sources.stack(&sources.project, true).unused_roots());
         let unapproved = self.refusal(&sources, &policy).map(|review| review.widenings().to_vec());
         let Policy { sources: files, warnings, .. } = sources.complete(policy, false);
         Ok(Checked { files, warnings, unused_roots, unapproved: unapproved.unwrap_or_default() })

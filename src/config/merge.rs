@@ -1,25 +1,25 @@
 //! Folds tiers and flags into one policy.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::document::{Allowlist, CatalogEntry, Denies, Document, Grants, Setting};
 use super::flags::Flags;
 use super::reader::Grant;
-use super::store::Store;
 use super::tier::Tier;
 use super::values::{HostPath, Profile};
-use super::{Problem, hints};
+use super::{Problem, condition, earlier_ground, hints};
+use crate::plan::resolve::follow;
 use crate::policy::files::{Access, FilePolicy, Root};
 use crate::policy::network::NetworkPolicy;
-use crate::policy::{Limits, Origin, Policy, Sourced};
+use crate::policy::{Launcher, Limits, Origin, Policy, Sourced};
 
 /// Tiers in the order in which they were read, so that the last one wins.
 pub(super) struct Stack<'a>(pub Vec<&'a Tier>);
 
 impl<'a> Stack<'a> {
     /// `policy` comes with what no tier can change: the workspace.
-    pub(super) fn merge(&self, mut policy: Policy, flags: &Flags, store: &Store) -> Policy {
+    pub(super) fn merge(&self, mut policy: Policy, flags: &Flags, launcher: &Launcher) -> Policy {
         policy.enabled = self.setting(|file| &file.jail.enabled, |enabled| enabled);
         policy.limits = self.limits();
         policy.network = self.network(flags.no_network);
@@ -28,7 +28,7 @@ impl<'a> Stack<'a> {
             false => self.allowlist().map(|list| list.origin.clone()).unwrap_or_default(),
         };
         policy.files = self.files(policy.files);
-        self.add_roots(&mut policy, flags, store);
+        self.add_roots(&mut policy, flags, launcher);
 
         let named = self.last(|file| file.jail.profiles.as_ref()).into_iter().flatten();
         named.for_each(|profile| add_profile(&mut policy, profile, !flags.no_network));
@@ -166,9 +166,13 @@ impl<'a> Stack<'a> {
     /// Catalog entries that nothing allows.
     pub(super) fn unused_roots(&self) -> Vec<Sourced<String>> {
         let unused = self.entries().filter(|(_, allowed)| allowed.is_none());
-        unused
-            .map(|(entry, _)| Sourced::new(entry.value.id().into(), entry.origin.clone()))
-            .collect()
+        let describe = |Sourced { value: entry, origin }: &Sourced<CatalogEntry>| {
+            let path = entry.path.as_ref().and_then(|Grant(path)| path.as_ref());
+            let path = path.map(|path| format!("{}, ", path.0.display())).unwrap_or_default();
+            let words = format!("{:?} ({path}{})", entry.id(), entry.access.unwrap_or_default());
+            Sourced::new(words, origin.clone())
+        };
+        unused.map(|(entry, _)| describe(entry)).collect()
     }
 
     /// Ids that `allow` names and the catalog lacks.
@@ -186,23 +190,25 @@ impl<'a> Stack<'a> {
         unknown.take(100).map(problem).collect()
     }
 
-    fn add_roots(&self, policy: &mut Policy, flags: &Flags, store: &Store) {
+    fn add_roots(&self, policy: &mut Policy, flags: &Flags, launcher: &Launcher) {
         let candidates: Vec<_> = (self.entries())
             .filter_map(|(entry, allowed)| {
                 let (root, exists) = entry.value.root()?;
                 Some((Sourced::new(root, self.later(allowed?, &entry.origin).clone()), exists))
             })
             .collect();
-        let mut writable = Vec::new();
+        let mut ground = None;
         if candidates.iter().any(|(_, exists)| exists.is_some()) {
             let roots = candidates.iter().map(|(root, _)| root).chain(&flags.roots);
             let roots = roots.filter(|root| root.value.access == Access::ReadWrite);
-            let workspace = policy.files.workspace.iter().map(|workspace| &workspace.value.path);
-            writable.extend(roots.flat_map(|root| spellings(&root.value.path)));
-            writable.extend(workspace.chain(&store.workspaces).cloned());
+            let now = &mut ground.insert(earlier_ground(launcher)).now;
+            now.extend(roots.map(|root| follow(&root.value.path).real));
+            now.extend(policy.workspace().map(Into::into));
         }
         for (root, exists) in candidates {
-            let holds = exists.map_or(Ok(true), |exists| condition(exists, &root.value, &writable));
+            let holds = exists
+                .zip(ground.as_ref())
+                .map_or(Ok(true), |(exists, ground)| condition::holds(exists, &root.value, ground));
             match holds {
                 Ok(true) => policy.files.roots.push(root),
                 Ok(false) => {}
@@ -246,34 +252,6 @@ impl CatalogEntry {
         };
         Some((root, exists))
     }
-}
-
-/// Whether `when.exists` holds. Where a jail could make or remove the path, it must not decide.
-fn condition(exists: &Path, root: &Root, writable: &[PathBuf]) -> Result<bool, String> {
-    let own = spellings(&root.path);
-    let within = |paths: &[PathBuf]| {
-        let mut others = writable.iter().filter(|ground| !own.contains(ground));
-        others.any(|ground| paths.iter().any(|path| path.starts_with(ground) && path != ground))
-    };
-    if !within(&spellings(exists)) || root.path.starts_with(exists) {
-        Ok(exists.exists())
-    } else if root.access == Access::ReadOnly && within(&own) {
-        // This root is a restriction, which removing the path must not lift.
-        Ok(root.path.exists())
-    } else {
-        let (root, exists) = (root.path.display(), exists.display());
-        Err(format!(
-            "{root} is not granted: its `when.exists` names {exists}, which a jail can create"
-        ))
-    }
-}
-
-/// The path as written, and through each link on its way.
-fn spellings(path: &Path) -> Vec<PathBuf> {
-    let real =
-        |folder: &Path| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?));
-    let links = path.ancestors().filter(|part| part.is_symlink());
-    links.filter_map(real).chain([path.to_owned()]).collect()
 }
 
 fn add_profile(

@@ -4,6 +4,7 @@
 //! folds tiers and `flags` into a [`Policy`](crate::policy::Policy), and `trust` compares such
 //! policies to see whether a project widens anything.
 
+mod condition;
 mod discover;
 mod document;
 mod error;
@@ -19,6 +20,8 @@ mod tier;
 mod trust;
 mod values;
 mod variables;
+#[cfg(test)]
+mod widening_property;
 mod yaml;
 
 pub use document::schema;
@@ -27,3 +30,10 @@ pub use flags::parse_variable;
 pub use loader::{Checked, Loader};
 pub use trust::Review;
 pub use values::parse_duration;
+
+use crate::plan::{ground::Ground, resolve::follow};
+
+/// Every place that a jail could write in an earlier run.
+pub(crate) fn earlier_ground(launcher: &crate::policy::Launcher) -> Ground {
+    Ground::new(&follow(&launcher.state_dir).real)
+}

@@ -1,6 +1,5 @@
 //! Everything that a policy is made from, read once: the launcher, the store, files and flags.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::discover::{self, Project};
@@ -12,7 +11,7 @@ use super::store::{Store, is_gone};
 use super::tier::Tier;
 use super::values::absolute;
 use super::{ConfigError, Problem};
-use crate::policy::files::Workspace;
+use crate::policy::files::{Access, Workspace};
 use crate::policy::{Launcher, Origin, Policy, Sourced};
 
 pub(super) struct Sources {
@@ -38,7 +37,7 @@ impl Sources {
         let store = Store::read(&launcher.state_dir)?;
         let home = launcher.home.canonicalize().unwrap_or_else(|_| launcher.home.clone());
         if let Some(named) = named_start {
-            launcher.start_dir = discover::follow(&named, &store)?;
+            launcher.start_dir = discover::follow(&named, &launcher)?;
         }
         let start = &launcher.start_dir;
 
@@ -56,7 +55,7 @@ impl Sources {
             }
             WorkspaceChoice::Folder(named) => {
                 origin = Origin::Flag("--workspace");
-                let folder = discover::follow(&absolute(named, start, &launcher.home), &store)?;
+                let folder = discover::follow(&absolute(named, start, &launcher.home), &launcher)?;
                 if !start.starts_with(&folder) {
                     // Its own rules hold too, wherever the command starts.
                     let mut more = discover::projects(&folder, &home, problems);
@@ -141,7 +140,7 @@ impl Sources {
         self.stack(project, whole).merge(
             policy,
             if whole { &self.flags } else { &no_flags },
-            &self.store,
+            &self.launcher,
         )
     }
 
@@ -149,14 +148,17 @@ impl Sources {
     pub(super) fn complete(self, mut policy: Policy, dotenv: bool) -> Policy {
         let tiers = || self.global.iter().chain(&self.project).chain(&self.given);
         policy.sources = tiers().map(|tier| tier.path.clone()).collect();
-        let protected =
-            policy.sources.iter().cloned().chain(self.skipped).chain(self.store.files.into_keys());
-        policy.files.config_files = Vec::from_iter(protected.collect::<BTreeSet<_>>());
+        // The plan looks hardest at the first ones.
+        let mut earlier = self.store.files;
+        let at_hand = [&policy.sources[..], &self.skipped].concat();
+        at_hand.iter().for_each(|file| _ = earlier.remove(file));
+        policy.files.config_files = at_hand.into_iter().chain(earlier.into_keys()).collect();
         policy.files.workspace_has_config = self.workspace_has_config;
         let workspace = self.workspace.map(|workspace| workspace.value.path);
         if let Some((workspace, larger)) = workspace.as_ref().zip(self.held_back_from) {
             policy.warnings.push(format!(
-                "the workspace stays {}, as in earlier runs; to make it {}, run: vis-jail trust",
+                "the workspace is {}, since a jail could have changed which folder looks like the \
+                 project; to make it {}, run: vis-jail trust",
                 workspace.display(),
                 larger.display()
             ));
@@ -164,7 +166,6 @@ impl Sources {
         policy.environment.dotenv_folder =
             workspace.filter(|_| dotenv && self.workspace_has_config);
         policy.warnings.splice(..0, self.warnings);
-        policy.earlier_workspaces = Vec::from_iter(self.store.workspaces);
         policy.launcher = self.launcher;
         policy
     }
@@ -187,18 +188,40 @@ impl Sources {
         };
         let lapsed: Vec<_> = self.store.files.keys().filter(|file| lapsed(file)).cloned().collect();
 
+        let plain = self.new_plain_folders(policy);
+
         let known = used().all(|file| self.store.files.contains_key(file))
             && picked.is_none_or(|picked| self.store.workspaces.contains(picked));
-        if known && lapsed.is_empty() {
+        if known && lapsed.is_empty() && plain.is_empty() {
             return Ok(());
         }
         self.store = Store::update(&self.launcher.state_dir, |store| {
-            used().for_each(|file| _ = store.files.entry(file.clone()).or_default());
+            // A link's target may lie in a jail that does not hold the link.
+            let targets = used().filter_map(|file| file.canonicalize().ok());
+            used()
+                .cloned()
+                .chain(targets)
+                .for_each(|file| _ = store.files.entry(file).or_default());
             lapsed.iter().for_each(|file| _ = store.files.remove(file));
             store.workspaces.extend(picked.cloned());
+            store.plain_folders.extend(plain);
             store.clone()
         })?;
         Ok(())
+    }
+
+    /// The folders that this jail could turn into projects, and that are not on record yet.
+    fn new_plain_folders(&self, policy: &Policy) -> Vec<PathBuf> {
+        let is_new = |folder: &&PathBuf| !self.store.plain_folders.contains(*folder);
+        let roots = policy.files.roots.iter().filter(|root| root.value.access == Access::ReadWrite);
+        let workspace = self.workspace.iter().map(|workspace| &workspace.value);
+        let workspace =
+            workspace.filter(|workspace| !workspace.read_only && !self.workspace_has_config);
+        let writable =
+            workspace.map(|workspace| &workspace.path).chain(roots.map(|root| &root.value.path));
+        let plain = writable.filter(is_new).filter(|folder| !discover::has_marker(folder));
+        let plain = plain.filter_map(|folder| discover::real_folder(folder).ok());
+        plain.filter(|folder| is_new(&folder)).collect()
     }
 }
 

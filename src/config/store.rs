@@ -22,6 +22,8 @@ pub(super) struct Store {
     pub files: BTreeMap<PathBuf, Option<String>>,
     /// Each folder that was picked as a workspace.
     pub workspaces: BTreeSet<PathBuf>,
+    /// Each folder that a jail could write while it was no project.
+    pub plain_folders: BTreeSet<PathBuf>,
 }
 
 impl Store {
@@ -48,6 +50,7 @@ impl Store {
         let mut store = Self::read(state_dir)?;
         let outcome = change(&mut store);
         store.workspaces.retain(|workspace| !is_gone(workspace));
+        store.plain_folders.retain(|folder| !is_gone(folder));
         store.files.retain(|file, approved| approved.is_some() || !is_gone(file));
         store.write(state_dir).map_err(failed)?;
         Ok(outcome)
@@ -60,12 +63,13 @@ impl Store {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let mut records = bytes.strip_suffix(b"\0")?.split(|&byte| byte == 0);
         records.next().filter(|&header| header == HEADER)?;
-        let (mut files, mut workspaces) = (Vec::new(), Vec::new());
+        let (mut files, mut workspaces, mut plain) = (Vec::new(), Vec::new(), Vec::new());
         for record in records {
             let space = record.iter().position(|&byte| byte == b' ')?;
             let path = PathBuf::from(OsStr::from_bytes(&record[space + 1..]));
             match str::from_utf8(&record[..space]).ok()? {
                 "workspace" => workspaces.push(path),
+                "plain" => plain.push(path),
                 "used" => files.push((path, None)),
                 kind => files.push((path, Some(kind.strip_prefix("approved:")?.to_owned()))),
             }
@@ -73,6 +77,7 @@ impl Store {
         Some(Self {
             files: BTreeMap::from_iter(files),
             workspaces: BTreeSet::from_iter(workspaces),
+            plain_folders: BTreeSet::from_iter(plain),
         })
     }
 
@@ -81,8 +86,9 @@ impl Store {
             (approved.as_ref().map_or("used".into(), |digest| format!("approved:{digest}")), path)
         });
         let workspaces = self.workspaces.iter().map(|path| ("workspace".to_owned(), path));
+        let plain = self.plain_folders.iter().map(|path| ("plain".to_owned(), path));
         let mut bytes = [HEADER, b"\0"].concat();
-        for (kind, path) in files.chain(workspaces) {
+        for (kind, path) in files.chain(workspaces).chain(plain) {
             bytes.extend([kind.as_bytes(), b" ", path.as_os_str().as_bytes(), b"\0"].concat());
         }
         let draft = state_dir.join("trust.new");

@@ -9,7 +9,7 @@ use super::sources::Sources;
 use super::store::Store;
 use super::tier::Tier;
 use crate::policy::summary::sha256;
-use crate::policy::{Policy, Sourced};
+use crate::policy::{Origin, Policy, Sourced};
 
 /// A project's files as they were read, and what they widen. Approving pins that very content,
 /// whatever the files hold by then.
@@ -18,6 +18,7 @@ pub struct Review {
     /// Each file, with the digest of its three blocks.
     files: Vec<(PathBuf, String)>,
     widenings: Vec<Sourced<String>>,
+    dormant_roots: Vec<Sourced<String>>,
     approved: bool,
     /// The workspace so far, and the project around it that would take its place.
     workspace_change: Option<(PathBuf, PathBuf)>,
@@ -33,6 +34,12 @@ impl Review {
     /// Each thing that the files allow beyond the tiers below them, in plain words.
     pub fn widenings(&self) -> &[Sourced<String>] {
         &self.widenings
+    }
+
+    /// The roots that the files define and nothing allows. Once approved, they are granted
+    /// whenever a global or `--config` file allows their ids.
+    pub fn dormant_roots(&self) -> &[Sourced<String>] {
+        &self.dormant_roots
     }
 
     /// Whether the user has approved all of this already.
@@ -70,6 +77,7 @@ impl Review {
                     .workspaces
                     .retain(|known| !(smaller.starts_with(known) && known.starts_with(larger)));
                 store.workspaces.insert(larger.clone());
+                store.plain_folders.remove(larger);
             }
         })
     }
@@ -127,7 +135,7 @@ impl Sources {
     }
 
     /// Without repeats, and with `${NAME}` in place of what it filled in.
-    fn presentable(&self, mut widenings: Vec<Sourced<String>>) -> Vec<Sourced<String>> {
+    pub(super) fn presentable(&self, mut widenings: Vec<Sourced<String>>) -> Vec<Sourced<String>> {
         let mut seen = HashSet::new();
         widenings.retain(|widening| seen.insert(widening.value.clone()));
         let expanded = self.project.iter().flat_map(|tier| &tier.expanded);
@@ -145,9 +153,12 @@ impl Sources {
 
     pub(super) fn review(&self, widenings: Vec<Sourced<String>>) -> Review {
         let workspace = self.workspace.as_ref().map(|workspace| workspace.value.path.clone());
+        let mut dormant = self.stack(&self.project, true).unused_roots();
+        dormant.retain(|root| matches!(&root.origin, Origin::File { path, .. } if self.project.iter().any(|tier| *tier.path == **path)));
         Review {
             files: self.project.iter().map(|tier| (tier.path.clone(), tier.digest())).collect(),
             widenings,
+            dormant_roots: self.presentable(dormant),
             approved: self.held_back_from.is_none()
                 && self.project.iter().all(|tier| self.is_approved(tier)),
             workspace_change: workspace.zip(self.held_back_from.clone()),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::dotenv::{self, Assignment};
 use crate::config::text_file;
-use crate::plan::Plan;
 use crate::events::Observer;
+use crate::plan::Plan;
 use crate::policy::environment::{EnvironmentPolicy, require_settable};
 use crate::policy::{Origin, Source, Sourced};
 

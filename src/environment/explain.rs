@@ -2,10 +2,10 @@
 
 use std::ffi::OsStr;
 
-use super::{Cache, Resolver, helper, is_blank};
+use super::{Cache, Resolver, helper};
 use crate::Error;
-use crate::plan::Plan;
 use crate::events::Observer;
+use crate::plan::Plan;
 use crate::policy::environment::{Class, Declaration, is_proxy_setting, require_settable};
 use crate::policy::{Origin, Policy, Sourced};
 
@@ -57,7 +57,7 @@ impl Resolver<'_> {
         Sourced { value: declared, origin }: &Sourced<Declaration>,
     ) -> VariableVerdict {
         let by_helper = helper::command_line(&declared.source).is_some();
-        if !by_helper && self.look_up(declared).is_none_or(|value| is_blank(&value)) {
+        if !by_helper && self.value(declared).is_none() {
             let reason = format!(
                 "it is declared from {declared}, which is unset or blank, and it never falls back"
             );

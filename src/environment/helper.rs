@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::ground::Ground;
+use super::quarantine::Quarantine;
 use crate::policy::Source;
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -38,17 +38,14 @@ pub(super) fn command_line(source: &Source) -> Option<Vec<String>> {
 /// Runs the helpers side by side, and leaves none of their processes behind.
 pub(super) fn run_all<'s>(
     sources: HashSet<&'s Source>,
-    ground: &Ground,
+    quarantine: &Quarantine,
 ) -> HashMap<&'s Source, Outcome> {
-    if sources.is_empty() {
-        return HashMap::new();
-    }
     let group = Group::new();
-    let variables = ground.variables();
+    let variables = quarantine.variables();
     let search = variables.iter().find(|(name, _)| name == "PATH").map(|(_, value)| &**value);
     let start = |source| {
         let words = command_line(source).unwrap_or_default();
-        let mut command = Command::new(ground.program(&words, search)?);
+        let mut command = Command::new(quarantine.program(&words, search)?);
         command.args(&words[1..]).current_dir("/").env_clear().envs(variables.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let group = group.as_ref().map_err(|cause| format!("could not start: {cause}"))?;

@@ -3,11 +3,11 @@
 mod dotenv;
 mod dotenv_files;
 mod explain;
-mod ground;
 mod helper;
+mod quarantine;
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,61 +16,70 @@ use std::time::{Duration, Instant};
 
 use dotenv_files::DotenvFiles;
 pub use explain::{VariableVerdict, explain};
+use quarantine::Quarantine;
 
 use crate::Error;
-use crate::plan::Plan;
 use crate::egress::Credential;
 use crate::events::Observer;
+use crate::plan::Plan;
 use crate::policy::environment::{Declaration, require_settable};
 use crate::policy::{Policy, Source};
 
 const KEEP_VALUES_FOR: Duration = Duration::from_secs(5 * 60);
-
-/// Everything that a command gets, except what the jail itself sets on top.
-pub(crate) struct Environment {
-    pub variables: Vec<(OsString, OsString)>,
-    /// The `only_for` values, which are not among the variables.
-    pub credentials: Vec<Credential>,
-}
+/// Long enough that one launch does not wait for a hanging helper twice.
+const KEEP_FAILURES_FOR: Duration = Duration::from_secs(10);
 
 /// What one jail has read from the host: dotenv files for good, helpers' values for a while.
 #[derive(Default)]
 pub(crate) struct Cache {
     dotenv: Mutex<BTreeMap<PathBuf, Arc<DotenvFiles>>>,
-    values: Mutex<HashMap<Source, (Instant, OsString)>>,
+    /// When each outcome expires, and the value, if there was one.
+    values: Mutex<HashMap<Source, (Instant, Option<OsString>)>>,
 }
 
-/// `plan` is `None` when the command runs unconfined. `overrides` are one command's own entries.
-pub(crate) fn resolve(
+/// The `only_for` values, which the proxy holds and no command sees.
+pub(crate) fn credentials(
+    policy: &Policy,
+    plan: &Plan,
+    cache: &Cache,
+    observer: &Observer,
+) -> Vec<Credential> {
+    let resolver = Resolver { policy, plan: Some(plan), cache, observer };
+    let declared = || policy.environment.declared.iter().map(|(name, each)| (&**name, &each.value));
+    // The other entries' helpers too, so that all of them run side by side.
+    resolver.ask_helpers(declared());
+    let credential = |(name, declaration): (&str, &Declaration)| {
+        let hosts = declaration.only_for.clone()?;
+        let not_text = |_| observer.warn(format!("{name} is not set: its value is not UTF-8"));
+        let secret = resolver.value(declaration)?.into_string().map_err(not_text).ok()?;
+        Some(Credential { name: name.into(), secret, hosts })
+    };
+    declared().filter_map(credential).collect()
+}
+
+/// Everything that a command gets, except what the jail itself sets on top. `plan` is `None` when
+/// the command runs unconfined, and `overrides` are its own entries.
+pub(crate) fn variables(
     policy: &Policy,
     plan: Option<&Plan>,
     overrides: &[(String, Source)],
     cache: &Cache,
     observer: &Observer,
-) -> Result<Environment, Error> {
+) -> Result<BTreeMap<OsString, OsString>, Error> {
     let overrides: Vec<_> = overrides.iter().map(override_of).collect::<Result<_, _>>()?;
     let declared = policy.environment.declared.iter().map(|(name, each)| (&**name, &each.value));
-    let declared: BTreeMap<_, _> =
+    let mut declared: BTreeMap<_, _> =
         declared.chain(overrides.iter().map(|(name, each)| (*name, each))).collect();
     let resolver = Resolver { policy, plan, cache, observer };
 
     let mut variables = resolver.undeclared();
-    let mut credentials = Vec::new();
-    let mut fetched = resolver.fetch(&declared);
-    for (name, declaration) in declared {
-        // A declared name never falls back.
-        variables.remove(std::ffi::OsStr::new(name));
-        let value = fetched.remove(name).or_else(|| resolver.look_up(declaration));
-        let Some(value) = value.filter(|value| !is_blank(value)) else { continue };
-        match declaration.only_for.clone().filter(|_| plan.is_some()) {
-            None => _ = variables.insert(name.into(), value),
-            Some(hosts) => match value.into_string() {
-                Ok(secret) => credentials.push(Credential { name: name.into(), secret, hosts }),
-                Err(_) => observer.warn(format!("{name} is not set: its value is not UTF-8")),
-            },
-        }
-    }
-    Ok(Environment { variables: variables.into_iter().collect(), credentials })
+    // A declared name never falls back.
+    declared.keys().for_each(|name| _ = variables.remove(OsStr::new(name)));
+    declared.retain(|_, declaration| plan.is_none() || declaration.only_for.is_none());
+    resolver.ask_helpers(declared.iter().map(|(name, each)| (*name, *each)));
+    let value = |(name, declaration): (&str, _)| Some((name.into(), resolver.value(declaration)?));
+    variables.extend(declared.into_iter().filter_map(value));
+    Ok(variables)
 }
 
 fn override_of((name, source): &(String, Source)) -> Result<(&str, Declaration), Error> {
@@ -108,7 +117,7 @@ impl Resolver<'_> {
         if let Some(folder) = &rules.dotenv_folder {
             for (name, assigned) in self.dotenv(folder).loaded(rules, confined) {
                 match is_blank(&assigned.value) {
-                    true => variables.remove(std::ffi::OsStr::new(name)),
+                    true => variables.remove(OsStr::new(name)),
                     false => variables.insert(name.into(), assigned.value.clone()),
                 };
             }
@@ -121,46 +130,44 @@ impl Resolver<'_> {
         lock(&self.cache.dotenv).entry(folder.into()).or_insert_with(read).clone()
     }
 
-    /// The value of a source that needs no helper.
-    fn look_up(&self, declaration: &Declaration) -> Option<OsString> {
-        match &declaration.source {
-            Source::Literal(value) => Some(value.clone()),
-            Source::Env(name) => self.policy.launcher.variable(name).map(Into::into),
+    /// The entry's value, unless it is blank. A helper has one only after `ask_helpers`.
+    fn value(&self, declaration: &Declaration) -> Option<OsString> {
+        let value = match &declaration.source {
+            Source::Literal(value) => value.clone(),
+            Source::Env(name) => self.policy.launcher.variable(name)?.into(),
             Source::Dotenv(name) => {
                 let folder = declaration.project.as_deref().or(self.policy.workspace())?;
-                self.dotenv(folder).declared(name).map(|assigned| assigned.value.clone())
+                self.dotenv(folder).declared(name)?.value.clone()
             }
-            Source::Command(_) | Source::Keychain { .. } => None,
-        }
+            helper => lock(&self.cache.values).get(helper)?.1.clone()?,
+        };
+        (!is_blank(&value)).then_some(value)
     }
 
-    /// The values of `command` and `keychain` entries. Failures are warned of and not kept.
-    fn fetch<'n>(&self, declared: &BTreeMap<&'n str, &Declaration>) -> BTreeMap<&'n str, OsString> {
-        let needed =
-            || declared.iter().filter(|(_, each)| helper::command_line(&each.source).is_some());
-        if needed().next().is_none() {
-            return BTreeMap::new();
-        }
+    /// Runs the helpers whose outcome is not in the cache, or has expired.
+    fn ask_helpers<'d>(&self, declared: impl Iterator<Item = (&'d str, &'d Declaration)>) {
         // Held throughout, so that commands which start together ask each helper once.
         let mut values = lock(&self.cache.values);
-        values.retain(|_, (fetched, _)| fetched.elapsed() < KEEP_VALUES_FOR);
-        let missing =
-            needed().map(|(_, each)| &each.source).filter(|source| !values.contains_key(source));
-        let outcomes =
-            helper::run_all(missing.collect(), &ground::Ground::new(self.policy, self.plan));
-        let mut found = BTreeMap::new();
-        for (name, Declaration { source, described, .. }) in needed() {
-            match outcomes.get(source) {
-                Some(Ok(value)) => {
-                    _ = values.insert(source.clone(), (Instant::now(), value.clone()))
-                }
-                Some(Err(why)) => {
-                    self.observer.warn(format!("{name} is not set: {described} {why}"))
-                }
-                None => {}
-            }
-            found.extend(values.get(source).map(|(_, value)| (*name, value.clone())));
+        let is_due =
+            |source| values.get(source).is_none_or(|(expiry, _)| *expiry <= Instant::now());
+        let due = declared.filter(|(_, each)| {
+            helper::command_line(&each.source).is_some() && is_due(&each.source)
+        });
+        let due: Vec<_> = due.collect();
+        if due.is_empty() {
+            return;
         }
-        found
+        let sources = due.iter().map(|(_, each)| &each.source).collect();
+        let outcomes = helper::run_all(sources, &Quarantine::new(self.policy, self.plan));
+        for (&source, outcome) in &outcomes {
+            let keep = if outcome.is_ok() { KEEP_VALUES_FOR } else { KEEP_FAILURES_FOR };
+            values.insert(source.clone(), (Instant::now() + keep, outcome.clone().ok()));
+        }
+        drop(values);
+        for (name, Declaration { source, described, .. }) in due {
+            if let Some(Err(why)) = outcomes.get(source) {
+                self.observer.warn(format!("{name} is not set: {described} {why}"));
+            }
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! A jail that this process holds: its init, and the parts that serve it from outside.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -78,8 +77,7 @@ impl Host {
         plan.prepare(&observer)?;
         let plan = Arc::new(plan);
         let values = environment::Cache::default();
-        let credentials =
-            environment::resolve(&policy, Some(&plan), &[], &values, &observer)?.credentials;
+        let credentials = environment::credentials(&policy, &plan, &values, &observer);
         let mut egress = Egress::new(&policy, &plan, credentials, hooks, observer.clone())?;
         let layout = supplied::add_files(plan.layout.clone(), egress.take_files());
 
@@ -163,14 +161,13 @@ impl Host {
 
     fn variables(&self, invocation: &Invocation, directory: &Path) -> Result<Variables, Error> {
         let (plan, observer) = (self.plan.as_deref(), &self.warden.observer);
-        let resolved = environment::resolve(
+        let mut variables = environment::variables(
             &self.policy,
             plan,
             &invocation.variables,
             &self.values,
             observer,
         )?;
-        let mut variables: BTreeMap<_, _> = resolved.variables.into_iter().collect();
         for (name, mut value) in self.own_variables.iter().cloned() {
             // Java takes one list of options, and the jail's only add to the project's.
             if let Some(declared) = variables.get(&name).filter(|_| name == "JAVA_TOOL_OPTIONS") {

@@ -215,6 +215,11 @@ impl EnvironmentPolicy {
         let expanded = expanded.map(|Sourced { value, origin }| {
             Sourced::new(format!("reads your variable ${{{value}}}"), origin.clone())
         });
-        declared.chain(expanded).collect()
+        // An entry also keeps lower sources of its name out, and the source of a credential.
+        let lost = base.declared.iter().filter(|(name, _)| !self.declared.contains_key(*name));
+        let lost = lost.map(|(name, entry)| {
+            Sourced::new(format!("dropping the entry for {name}"), entry.origin.clone())
+        });
+        declared.chain(expanded).chain(lost).collect()
     }
 }

@@ -32,8 +32,6 @@ pub struct Policy {
     pub(crate) profile_grants: Vec<Sourced<String>>,
     /// Where the allowlist was started, which an empty one cannot say itself.
     pub(crate) allowlist_origin: Origin,
-    /// Folders that other jails could write, so nothing in them may run on the host.
-    pub(crate) earlier_workspaces: Vec<PathBuf>,
 }
 
 impl Policy {

@@ -60,8 +60,19 @@ fn a_helper_that_fails_floods_or_hangs_leaves_its_name_unset() {
         .says("status: 3")
         .says("more than 64 KiB")
         .says("longer than 15 s");
-    outcome.keeps_quiet_about("hunter2");
+    assert_eq!(outcome.keeps_quiet_about("hunter2").stderr.matches("is not set").count(), 3);
     assert!(!is_running(&project, "sleep 100[12]"));
+}
+
+#[test]
+fn a_long_lived_jail_asks_a_helper_once() {
+    let project = Project::new();
+    declare(&project, &[("A", "echo >> ~/calls; echo value")]);
+    project.cli("start cached").ok();
+    let outcomes = [(); 3].map(|()| project.cli("exec cached -- printenv A"));
+    project.cli("stop cached").ok();
+    assert!(outcomes.iter().all(|outcome| outcome.ok() == "value"));
+    assert_eq!(project.read("~/calls"), "\n");
 }
 
 #[test]

@@ -119,17 +119,20 @@ fn a_planted_project_sheds_no_restriction() {
 }
 
 #[test]
-fn the_workspace_does_not_grow_unasked() {
-    let project = Project::new();
-    project.write("~/data/one/keep", "");
-    project.write("~/data/two/secret", "secret");
-    project.jailed_with(&["-C", "../data/one"], "true").ok();
-    project.jailed_with(&["--rw", "../data"], "mkdir ../data/.git").ok();
+fn a_planted_marker_does_not_grow_the_workspace() {
+    for (flags, plant) in
+        [(["--rw", "../data"], "mkdir ../data/.git"), (["-C", "../data"], "touch vis.yml")]
+    {
+        let project = Project::new();
+        project.write("~/data/one/keep", "");
+        project.write("~/data/two/secret", "secret");
+        project.jailed_with(&flags, plant).ok();
 
-    let read = format!("cat {}/data/two/secret", project.home.display());
-    project.contained_with(&["-C", "../data/one"], &read).says("the workspace stays");
-    project.cli("trust --yes -C ../data/one").exits(0).prints("would grow to ~/data");
-    assert_eq!(project.jailed_with(&["-C", "../data/one"], &read).ok(), "secret");
+        let read = format!("cat {}/data/two/secret", project.home.display());
+        project.contained_with(&["-C", "../data/one"], &read).says("run: vis-jail trust");
+        project.cli("trust --yes -C ../data/one").exits(0).prints("would grow to ~/data");
+        assert_eq!(project.jailed_with(&["-C", "../data/one"], &read).ok(), "secret");
+    }
 }
 
 #[test]
@@ -149,11 +152,7 @@ fn a_link_in_place_of_a_folder_is_not_followed_out() {
     project.write("build/keep", "");
     project.jailed(&format!("rm -r build && ln -s {}/.ssh build", project.home.display())).ok();
     for flag in ["-C", "--workspace"] {
-        project
-            .run(&[flag, "build", "cat", "id"])
-            .outcome()
-            .exits(2)
-            .says("leads out of the workspace");
+        project.run(&[flag, "build", "cat", "id"]).outcome().exits(2).says("leads out of");
     }
     project
         .unjailed(&format!("cd build && {} run cat id", crate::rig::binary().display()))

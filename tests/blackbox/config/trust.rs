@@ -198,6 +198,7 @@ fn a_file_cannot_widen_through_a_higher_tier() {
 
     std::fs::remove_file(project.path(".vis/config.yml")).unwrap();
     project.cli("policy").ok();
+    project.cli("trust").prints(".ssh, read-only");
     project.cli("policy --config ~/allow.yml").exits(2).says(".ssh");
 
     project.write("vis.yml", "jail: {network: {allowed_domains: [theirs.test]}}");

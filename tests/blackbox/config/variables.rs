@@ -80,6 +80,7 @@ fn dotenv_files_load_only_beside_a_config_file() {
     let project = Project::new();
     project.write(".env", "A=b");
     project.write(".env.local/bin/activate", "");
+    project.write(".git/HEAD", "");
     project.write("src/keep", "");
     assert_eq!(value(&printenv(&project, &[], &[]), "A"), None);
     project.write("vis.yml", "");

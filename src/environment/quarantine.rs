@@ -6,19 +6,24 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
+use crate::config::earlier_ground;
 use crate::plan::Plan;
+use crate::plan::ground::Ground;
+use crate::plan::resolve::follow;
 use crate::policy::Policy;
 
-const MOST_LINKS: usize = 40;
-
-pub(super) struct Ground<'a> {
+pub(super) struct Quarantine<'a> {
     policy: &'a Policy,
     plan: Option<&'a Plan>,
+    /// What stands in for the plan's knowledge when there is no jail.
+    unconfined: Ground,
 }
 
-impl<'a> Ground<'a> {
+impl<'a> Quarantine<'a> {
     pub(super) fn new(policy: &'a Policy, plan: Option<&'a Plan>) -> Self {
-        Self { policy, plan }
+        let mut unconfined = earlier_ground(&policy.launcher);
+        unconfined.now.extend(policy.workspace().map(Into::into));
+        Self { policy, plan, unconfined }
     }
 
     /// The launcher's own variables, without the paths that a jail can write. That covers `PATH`,
@@ -72,37 +77,11 @@ impl<'a> Ground<'a> {
         Ok(program)
     }
 
-    /// Whether this jail, or one in an earlier workspace, could decide what is found at `path`.
+    /// Whether this jail, or an earlier one, could decide what is found at `path`.
     fn is_writable(&self, path: &Path) -> bool {
-        self.plan.is_some_and(|plan| plan.can_write(path)) || self.crosses_a_workspace(path)
-    }
-
-    /// Follows the path as the kernel would, since a link on the way may lie in a workspace too.
-    fn crosses_a_workspace(&self, path: &Path) -> bool {
-        let earlier = self.policy.earlier_workspaces.iter().map(PathBuf::as_path);
-        let is_workspace = |folder: &Path| {
-            earlier.clone().chain(self.policy.workspace()).any(|known| known == folder)
-        };
-        let mut path = path.to_owned();
-        'restart: for _ in 0..MOST_LINKS {
-            let mut here = PathBuf::new();
-            let mut parts = path.components();
-            while let Some(part) = parts.next() {
-                match part {
-                    std::path::Component::ParentDir => _ = here.pop(),
-                    part => here.push(part),
-                }
-                if is_workspace(&here) {
-                    return true;
-                }
-                if let Ok(target) = here.read_link() {
-                    here.pop();
-                    path = here.join(target).join(parts.as_path());
-                    continue 'restart;
-                }
-            }
-            return false;
+        match self.plan {
+            Some(plan) => plan.can_write(path),
+            None => self.unconfined.touches(&follow(path)),
         }
-        true
     }
 }
