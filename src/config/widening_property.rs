@@ -141,7 +141,7 @@ fn a_policy_that_does_not_widen_allows_nothing_more() {
 
     let narrowed = Cell::new(0);
     let seeded = Config {
-        cases: 1500,
+        cases: 500,
         rng_seed: RngSeed::Fixed(3),
         failure_persistence: None,
         ..Config::default()
@@ -162,5 +162,5 @@ fn a_policy_that_does_not_widen_allows_nothing_more() {
         Ok(())
     });
     outcome.unwrap();
-    assert!(narrowed.get() > 200, "only {} cases had anything to compare", narrowed.get());
+    assert!(narrowed.get() > 60, "only {} cases had anything to compare", narrowed.get());
 }

@@ -113,6 +113,13 @@ impl NetworkPolicy {
                 )
             }));
         }
+        // Nor is any name, once a rule on `*` has taken the place of the one on its address.
+        for old in base.rules.iter().filter(is_range) {
+            let mut kept = self.rules.iter().filter(is_range);
+            if !kept.any(|rule| rule.value.host.covers(&old.value.host)) {
+                found.push(note(format!("loosens the rule \"{}\"", old.value), &old.origin));
+            }
+        }
         let ruled_ports = rules().flat_map(|rule| rule.ports.iter().flatten().copied());
         let open_ports = self.host_ports.iter().map(|port| port.value);
         let ports = patterns.iter().filter_map(|pattern| pattern.port).chain(ruled_ports);
