@@ -1,7 +1,7 @@
 //! The one gate. Every lane asks it, and it reports every decision.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -14,6 +14,7 @@ use super::lock;
 use super::relay::Relay;
 use super::resolve::Resolver;
 use super::stand_ins::StandIns;
+use super::token::Token;
 use super::trust::Trust;
 use crate::events::{Event, NetworkDecision, Observer};
 use crate::policy::network::{Host, NetworkPolicy, Target, Verdict};
@@ -67,6 +68,8 @@ pub(super) struct Gate {
     pub relay: Relay,
     pub pool: Pool,
     pub observer: Observer,
+    /// Set if the proxy port is on the host's loopback.
+    pub token: OnceLock<Token>,
     hooks: Hooks,
     connections: Arc<Semaphore>,
     /// The user's lasting answers: whether each target is allowed.
@@ -93,6 +96,7 @@ impl Gate {
             relay: Relay::default(),
             pool: Pool::default(),
             observer,
+            token: OnceLock::new(),
             hooks,
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             answers: Mutex::default(),

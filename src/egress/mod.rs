@@ -1,16 +1,19 @@
 //! The way out of a jail: lanes (HTTP, CONNECT, SOCKS5, direct, DNS), one gate and one dialer.
 
 mod chain;
+pub(crate) mod connector;
 mod credentials;
 mod dial;
 mod failure;
 mod gate;
 mod hooks;
 mod http;
+mod loopback;
 mod proxy;
 mod read_ahead;
 mod relay;
 mod resolve;
+mod runtime;
 mod sniff;
 mod socks;
 #[cfg(target_os = "linux")]
@@ -18,6 +21,7 @@ mod splice;
 mod stand_ins;
 #[cfg(target_os = "linux")]
 mod steer;
+mod token;
 mod trust;
 mod tunnel;
 
@@ -26,6 +30,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use hooks::{Answer, Filter, Hooks, Request, Response};
+pub(crate) use loopback::HostProxy;
 pub use resolve::own_addresses;
 #[cfg(target_os = "linux")]
 pub(crate) use steer::{Doorway, JailSockets, RESOLVER, Serving};
@@ -74,7 +79,7 @@ impl Egress {
             || hooks.filter.is_some();
         let (trust, inside) = Trust::new(&policy.launcher, plan, decrypts, &observer)?;
         let (mut variables, mut files) = (inside.variables, inside.files);
-        variables.extend(proxy_variables());
+        variables.extend(proxy_variables(format!("http://{PROXY}")));
         variables.extend(credentials.variables());
         #[cfg(target_os = "linux")]
         files.extend(steer::resolver_files());
@@ -102,8 +107,7 @@ impl Egress {
 }
 
 /// `all_proxy` is left out: httpx and others fail on a SOCKS URL, and an HTTP one adds nothing.
-fn proxy_variables() -> impl Iterator<Item = (OsString, OsString)> {
-    let url = format!("http://{PROXY}");
+fn proxy_variables(url: String) -> impl Iterator<Item = (OsString, OsString)> {
     let local = "localhost,127.0.0.1,::1,0.0.0.0".to_owned();
     [("http_proxy", url.clone()), ("https_proxy", url), ("no_proxy", local)]
         .into_iter()

@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use super::dial::in_time;
 use super::failure::Failure;
 use super::gate::{Gate, Lane};
+use super::token::Token;
 use super::tunnel::Tunnel;
 use crate::policy::network::{Host, Target};
 
@@ -30,7 +31,7 @@ enum Reply {
 }
 
 pub(super) async fn serve(gate: Arc<Gate>, mut client: TcpStream) -> io::Result<()> {
-    let opened = match in_time(read_request(&mut client)).await? {
+    let opened = match in_time(read_request(&mut client, gate.token.get())).await? {
         Ok(target) => {
             let target = gate.stand_ins.restore(target);
             Box::pin(Tunnel::open(gate, Lane::Socks, target)).await.map_err(reply_for)
@@ -54,17 +55,24 @@ fn reply_for(failure: Failure) -> Reply {
     }
 }
 
-async fn read_request(client: &mut TcpStream) -> io::Result<Result<Target, Reply>> {
+async fn read_request(
+    client: &mut TcpStream,
+    token: Option<&Token>,
+) -> io::Result<Result<Target, Reply>> {
     let [_version] = read(client).await?;
     let methods = read_counted(client).await?;
-    if methods.contains(&NO_AUTHENTICATION) {
+    if token.is_none() && methods.contains(&NO_AUTHENTICATION) {
         client.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
     } else if methods.contains(&PASSWORD) {
-        // Only the jail can reach this port, so any name and password will do (RFC 1929).
+        // With no token, only the jail can reach this port, so any name and password will do (RFC 1929).
         client.write_all(&[VERSION, PASSWORD]).await?;
         let [version] = read(client).await?;
-        let (_user, _password) = (read_counted(client).await?, read_counted(client).await?);
-        client.write_all(&[version, 0]).await?;
+        let (_user, password) = (read_counted(client).await?, read_counted(client).await?);
+        let is_wrong = token.is_some_and(|token| !token.is(&password));
+        client.write_all(&[version, is_wrong.into()]).await?;
+        if is_wrong {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
     } else {
         client.write_all(&[VERSION, 0xff]).await?;
         return Err(ErrorKind::Unsupported.into());

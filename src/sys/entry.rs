@@ -4,6 +4,8 @@
 use std::ffi::c_void;
 use std::os::fd::{FromRawFd, OwnedFd};
 
+use crate::egress::connector;
+
 /// Holds the kind of init to become.
 pub(crate) const ROLE_VARIABLE: &str = "VIS_JAIL_INIT";
 
@@ -16,6 +18,11 @@ const CHANNEL: i32 = 3;
 static CONSTRUCTOR: extern "C" fn() = become_init_if_asked;
 
 extern "C" fn become_init_if_asked() {
+    if let Ok(destination) = std::env::var(connector::VARIABLE)
+        && !runs_with_borrowed_privilege()
+    {
+        super::process::exit_now(connector::run(&destination));
+    }
     let Some(role) = std::env::var_os(ROLE_VARIABLE) else { return };
     if runs_with_borrowed_privilege() {
         return;

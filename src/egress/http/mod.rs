@@ -155,6 +155,10 @@ impl Session {
         self: Arc<Self>,
         request: Request<Incoming>,
     ) -> Result<Response<Payload>, h2::Error> {
+        let token = self.gate.token.get().filter(|_| self.origin.is_none());
+        if token.is_some_and(|token| !token.is_in(request.headers())) {
+            return payload::challenge();
+        }
         let answered = if request.method() == Method::CONNECT {
             Box::pin(self.connect(request)).await
         } else {

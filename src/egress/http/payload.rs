@@ -86,6 +86,16 @@ impl Body for Payload {
     }
 }
 
+/// Asks for the jail's token. git and others send it only once they have been asked.
+pub(super) fn challenge() -> Result<Response<Payload>, h2::Error> {
+    let line = "this proxy needs the user name and password that are in the jail's http_proxy";
+    let mut response = explain(Failure::Refused(line.into()))?;
+    *response.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+    let scheme = HeaderValue::from_static("Basic realm=\"vis-jail\"");
+    response.headers_mut().insert(hyper::header::PROXY_AUTHENTICATE, scheme);
+    Ok(response)
+}
+
 /// The line is in the header too, since clients do not show the body of a failed CONNECT.
 pub(super) fn explain(failure: Failure) -> Result<Response<Payload>, h2::Error> {
     let (status, line) = match failure {

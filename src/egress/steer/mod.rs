@@ -14,16 +14,13 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use tokio::runtime::Handle;
 
-use super::gate::{Gate, MAX_CONNECTIONS};
-use super::proxy;
+use super::gate::Gate;
+use super::runtime::{self, LINGER, Running};
 use crate::plan::layout::GeneratedFile;
 use crate::sys::notify::{Notifications, Reply};
 use inbound::Inbound;
@@ -31,8 +28,6 @@ use parking::Parking;
 
 /// Where the jail's DNS listens inside.
 pub(crate) const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53);
-/// How long a finished jail's last bytes may wait for a slow server.
-const LINGER: Duration = Duration::from_secs(5);
 
 /// The launcher's hold on a jail's network namespace.
 pub(crate) struct Doorway {
@@ -94,8 +89,7 @@ struct Doorman {
     other_calls: Option<Arc<OtherCalls>>,
     parking: OnceCell<Option<Arc<Parking>>>,
     inbound: Arc<Inbound>,
-    /// Dropping the sender ends the runtime.
-    runtime: OnceCell<Option<(Handle, oneshot::Sender<()>)>>,
+    runtime: OnceCell<Option<Running>>,
 }
 
 impl Doorman {
@@ -178,35 +172,13 @@ impl Doorman {
         started.as_ref().map(|(handle, _)| handle)
     }
 
-    fn start_runtime(&self) -> io::Result<(Handle, oneshot::Sender<()>)> {
-        make_room_for_connections();
-        let runtime =
-            Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
-        let handle = runtime.handle().clone();
+    fn start_runtime(&self) -> io::Result<Running> {
+        let (handle, stop) = runtime::start(&self.gate, &self.proxy)?;
         let _entered = handle.enter();
-        self.proxy.set_nonblocking(true)?;
         self.resolver.set_nonblocking(true)?;
-        handle.spawn(proxy::serve(self.gate.clone(), self.proxy.try_clone()?.try_into()?));
         handle
             .spawn(dns::serve_datagrams(self.gate.clone(), self.resolver.try_clone()?.try_into()?));
-
-        let (stop, stopped) = oneshot::channel();
-        std::thread::Builder::new().name("vis-jail-proxy".into()).spawn(move || {
-            let _ = runtime.block_on(stopped);
-            // A lookup or a question may be blocked for a long time yet.
-            runtime.shutdown_background();
-        })?;
         Ok((handle.clone(), stop))
-    }
-}
-
-/// Each connection takes two descriptors, and the soft limit is often 1,024.
-fn make_room_for_connections() {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(16 * MAX_CONNECTIONS as u64);
-    if limit.current.is_some_and(|current| current < wanted) {
-        limit.current = Some(wanted);
-        let _ = setrlimit(Resource::Nofile, limit);
     }
 }
 
