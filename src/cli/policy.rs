@@ -24,6 +24,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let policy = args.policy.load()?;
     style::print(if args.json { as_json(&policy) } else { as_text(&policy) })?;
+    for warning in policy.warnings().iter().filter(|_| !args.json) {
+        anstream::eprintln!("{}", paint(NOTE, format_args!("vis-jail: {warning}")));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -32,18 +35,14 @@ fn as_text(policy: &Policy) -> String {
     for settings in policy.settings().chunk_by(|one, other| one.key == other.key) {
         let mut key = settings[0].key.clone();
         for Setting { value, note, origin, .. } in settings {
-            rows.push([std::mem::take(&mut key), value.clone(), style::place(origin)]);
+            rows.push([std::mem::take(&mut key), style::with_tildes(value), style::place(origin)]);
             rows.extend(
                 note.iter().map(|note| [String::new(), format!("  {note}"), String::new()]),
             );
         }
     }
     rows.push(["hash".into(), policy.hash(), String::new()]);
-    let warnings = policy
-        .warnings()
-        .iter()
-        .map(|warning| paint(NOTE, format_args!("warning: {warning}")) + "\n");
-    style::table([STRONG, Style::new(), FAINT], rows) + &warnings.collect::<String>()
+    style::table([STRONG, Style::new(), FAINT], rows)
 }
 
 fn as_json(policy: &Policy) -> String {

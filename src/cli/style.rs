@@ -68,10 +68,16 @@ pub fn report(text: &str) -> String {
 
 /// A path with `~` for the home directory.
 pub fn short(path: &Path) -> String {
-    let home = std::env::home_dir().filter(|home| home.parent().is_some());
-    match home.and_then(|home| path.strip_prefix(home).ok()) {
-        Some(rest) => Path::new("~").join(rest).display().to_string(),
-        None => path.display().to_string(),
+    with_tildes(&path.to_string_lossy())
+}
+
+/// Text with `~` for the home directory, wherever a word starts with it.
+pub fn with_tildes(text: &str) -> String {
+    match std::env::home_dir().filter(|home| home.parent().is_some()) {
+        Some(home) => {
+            format!(" {text}").replace(&format!(" {}", home.join("").display()), " ~/")[1..].into()
+        }
+        None => text.into(),
     }
 }
 

@@ -119,6 +119,7 @@ fn describe(review: &Review) -> String {
 }
 
 pub fn list(widenings: &[Sourced<String>]) -> String {
-    let rows = widenings.iter().map(|each| [each.value.clone(), style::place(&each.origin)]);
+    let rows =
+        widenings.iter().map(|each| [style::with_tildes(&each.value), style::place(&each.origin)]);
     style::table([Style::new(), FAINT], rows)
 }

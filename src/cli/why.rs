@@ -81,7 +81,7 @@ impl Answer {
     fn as_text(&self) -> String {
         let verdict = if self.allowed { paint(GOOD, "allowed") } else { paint(BAD, "denied") };
         let mut rows = vec![["because".into(), self.reason.clone()]];
-        rows.extend(self.origin.iter().map(|origin| ["rule".into(), origin.clone()]));
+        rows.extend(self.origin.iter().map(|origin| ["rule".into(), style::with_tildes(origin)]));
         let labels = ["to allow"].into_iter().chain(std::iter::repeat("or"));
         rows.extend(labels.zip(&self.fixes).map(|(label, fix)| [label.into(), fix.clone()]));
         format!(

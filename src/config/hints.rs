@@ -30,6 +30,41 @@ fn is_word(text: &str) -> bool {
     text.chars().all(|each| each.is_alphanumeric() || matches!(each, '_' | '-'))
 }
 
+/// The first line where a no-break space stands in for one that YAML gives a meaning to.
+pub(super) fn line_with_a_false_space(text: &str) -> Option<u32> {
+    let is_false = |line: &str| {
+        let before = line.split_once('\u{a0}').map(|(before, _)| before.trim());
+        before.is_some_and(|before| matches!(before, "" | "-") || before.ends_with(':'))
+    };
+    text.lines().position(is_false).map(|index| index as u32 + 1)
+}
+
+/// What pasting from a document leaves around a value, so that it would silently match nothing.
+pub(super) fn paste_damage(value: &str) -> Option<&'static str> {
+    let invisible = |each: char| {
+        (each.is_whitespace() && !each.is_ascii())
+            || matches!(each, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+    };
+    if value.starts_with(['“', '‘', '„']) && value.ends_with(['”', '’', '“']) {
+        Some("has curly quotes, which YAML takes for text; use \" instead")
+    } else if value.starts_with(invisible) || value.ends_with(invisible) {
+        Some("starts or ends with a no-break space or an invisible character; remove it")
+    } else {
+        None
+    }
+}
+
+/// Why an entry of a deny list, though valid, probably does not deny what was meant.
+pub(super) fn doubt_about_deny(value: &str) -> Option<&'static str> {
+    if value.strip_prefix('$').is_some_and(|rest| rest.starts_with(char::is_alphabetic)) {
+        Some("starts with a plain $; a variable is written ${NAME}")
+    } else if value.contains(", ") && !value.contains('{') {
+        Some("is one entry with a comma in it; several go in [brackets], or one to a line")
+    } else {
+        None
+    }
+}
+
 /// Cuts text that is too long to be read in a message.
 pub(super) fn shortened(text: &str) -> String {
     match text.char_indices().nth(100) {
@@ -60,9 +95,6 @@ pub(super) fn nearest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -
 
 pub(super) fn unknown_key(entry: &Entry, keys: &[&str], reader: &mut Reader) -> Option<()> {
     reader.record(entry.line, Excerpt::KeyOnly, |dotted| {
-        if entry.key.starts_with('\u{a0}') {
-            return "a no-break space is used to indent; YAML needs plain spaces".into();
-        }
         let top_level = if dotted == entry.key { VIS_KEYS } else { &[] };
         let meant = nearest(&entry.key, keys.iter().chain(top_level).copied());
         let respelled = meant.filter(|meant| entry.key.to_lowercase().replace('-', "_") == *meant);

@@ -249,12 +249,18 @@ impl Loader {
     }
 
     fn valid(&self, strict: bool) -> Result<(Sources, Policy), ConfigError> {
-        let sources = Sources::gather(self)?;
+        let (sources, mut problems) = Sources::gather(self)?;
         let mut policy = sources.merge(&sources.project, true);
+        // With part of the catalog unread, every id would look unknown.
+        let may_be_in_catalog =
+            |problem: &Problem| problem.key.as_ref().is_none_or(|key| key.starts_with("workspace"));
+        let unknown_ids = match problems.iter().any(may_be_in_catalog) {
+            true => Vec::new(),
+            false => sources.stack(&sources.project, true).unknown_ids(),
+        };
         let contradictions = policy.contradictions().into_iter();
-        let mut problems: Vec<_> =
-            contradictions.map(|each| Problem::at(&each.origin, None, each.value)).collect();
-        for problem in sources.stack(&sources.project, true).unknown_ids() {
+        problems.extend(contradictions.map(|each| Problem::at(&each.origin, None, each.value)));
+        for problem in unknown_ids {
             match &problem.file {
                 Some(file) if !strict => {
                     policy.warnings.push(format!("{}: {problem}", file.display()))

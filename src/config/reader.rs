@@ -39,7 +39,7 @@ pub(super) struct Reader<'a> {
     file: Arc<Path>,
     text: &'a str,
     findings: &'a mut Findings,
-    problems: usize,
+    pub problems: usize,
     expanded_bytes: usize,
     key: String,
     unset: Unset,
@@ -111,6 +111,22 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn warn(&mut self, line: u32, what: impl Display) {
+        let warning = format!("{}: {} {what}", self.origin(line), self.key);
+        let warnings = &mut self.findings.warnings;
+        if warnings.len() < MOST_PROBLEMS {
+            warnings.push(warning);
+        }
+    }
+
+    /// After a failure, names a cause that no other message would: it cannot be seen.
+    pub(super) fn look_for_false_spaces(&mut self) {
+        if let Some(line) = hints::line_with_a_false_space(self.text) {
+            let message = "has a no-break space where YAML needs a plain one";
+            self.record(line, Excerpt::KeyOnly, |_| message.into());
+        }
+    }
+
     /// Runs `read` with `step` added to the current key.
     pub(super) fn under<T>(&mut self, step: impl Display, read: impl FnOnce(&mut Self) -> T) -> T {
         let length = self.key.len();
@@ -177,12 +193,14 @@ impl<'a> Reader<'a> {
         if text.contains('\0') {
             return self.refuse(node.line, "holds a NUL character");
         }
-        if written.starts_with(['“', '‘', '„'])
-            && written.ends_with(['”', '’', '“'])
-            && self.key.starts_with("jail")
+        if let Some(damage) = hints::paste_damage(written).filter(|_| self.key.starts_with("jail"))
         {
-            return self
-                .refuse(node.line, "has curly quotes, which YAML takes for text; use \" instead");
+            return self.refuse(node.line, damage);
+        }
+        if let Some(doubt) =
+            hints::doubt_about_deny(written).filter(|_| self.key.contains(".deny_"))
+        {
+            self.warn(node.line, doubt);
         }
         match (parse(&text, self), &text) {
             (Ok(value), _) => Some(value),
@@ -221,10 +239,7 @@ impl<'a> Reader<'a> {
         // A blank counts as unset, or `${ROOT}/` would be the whole disk.
         let Some(value) = self.launcher.variable(name).filter(|value| !value.is_empty()) else {
             if self.unset == Unset::DropsTheGrant {
-                let (origin, key) = (self.origin(line), &self.key);
-                self.findings
-                    .warnings
-                    .push(format!("{origin}: {key} is dropped: ${{{name}}} is not set"));
+                self.warn(line, format_args!("is dropped: ${{{name}}} is not set"));
                 return None;
             }
             return self
@@ -325,7 +340,8 @@ impl<T: FromYaml> FromYaml for Grant<T> {
     }
 }
 
-/// Declares a map with closed keys. The doc comment of each key is its text in the schema.
+/// Declares a map with closed keys. A bad key is left out, so that the rest can still be checked
+/// against other files. The doc comment of each key is its text in the schema.
 macro_rules! block {
     ($(
         struct $name:ident $(requires [$($required:literal),*])? $(ignores $ignored:ident)? {
@@ -340,19 +356,22 @@ macro_rules! block {
         impl FromYaml for $name {
             fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
                 const KEYS: &[&str] = &[$(stringify!($key)),*];
-                let (mut block, mut sound) = (Self::default(), true);
+                let mut block = Self::default();
                 let entries = reader.entries(node, KEYS)?;
                 for entry in entries {
-                    sound &= reader.under_key(&entry.key, |reader| match &*entry.key {
+                    reader.under_key(&entry.key, |reader| match &*entry.key {
                         $(stringify!($key) => {
                             FromYaml::read(&entry.node, reader).map(|value| block.$key = value)
                         })*
                         $(key if $ignored.contains(&key) => Some(()),)?
                         _ => super::hints::unknown_key(entry, KEYS, reader),
-                    }).is_some();
+                    });
                 }
-                $($(sound &= super::hints::require(node, entries, $required, reader).is_some();)*)?
-                sound.then_some(block)
+                $(let missing = [$(super::hints::require(node, entries, $required, reader)),*];
+                if missing.contains(&None) {
+                    return None;
+                })?
+                Some(block)
             }
 
             fn schema() -> Json {

@@ -32,7 +32,8 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    pub(super) fn gather(loader: &Loader) -> Result<Self, ConfigError> {
+    /// With any problem, the sources are incomplete, and fit only for finding more.
+    pub(super) fn gather(loader: &Loader) -> Result<(Self, Vec<Problem>), ConfigError> {
         let (mut launcher, named_start) = loader.launcher()?;
         let store = Store::read(&launcher.state_dir)?;
         let home = launcher.home.canonicalize().unwrap_or_else(|_| launcher.home.clone());
@@ -100,10 +101,7 @@ impl Sources {
         let workspace = workspace
             .map(|path| Sourced::new(Workspace { path, read_only: loader.read_only }, origin));
         let Findings { problems, warnings } = findings;
-        if !problems.is_empty() {
-            return Err(invalid(problems));
-        }
-        Ok(Self {
+        let sources = Self {
             launcher,
             store,
             global,
@@ -115,7 +113,8 @@ impl Sources {
             workspace_has_config,
             skipped,
             warnings,
-        })
+        };
+        Ok((sources, problems))
     }
 
     /// The global tiers, these project tiers and, if `whole`, the `--config` files.

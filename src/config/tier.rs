@@ -22,7 +22,7 @@ pub(super) struct Tier {
 }
 
 impl Tier {
-    /// `None` leaves at least one problem in `findings`.
+    /// If this adds a problem to `findings`, the tier is incomplete, and fit only for finding more.
     pub(super) fn read(
         path: &Path,
         anchors: &[PathBuf],
@@ -44,23 +44,15 @@ impl Tier {
             }
         };
         let mut reader = Reader::new(path, &text, launcher, anchors, findings);
-        let mut root = yaml::parse(&text)
-            .map_err(|error| reader.record(error.line, Excerpt::KeyOnly, |_| error.message))
-            .ok()?;
-        let mut canonical = String::new();
-        if let Value::Map(entries) = &mut root.value {
-            // Vis writes this file, and what it keeps under `environment` is not for commands.
-            if path
-                .strip_prefix(&launcher.home)
-                .is_ok_and(|rest| rest == Path::new(".vis/state.yml"))
-            {
-                *entries =
-                    entries.iter().filter(|entry| entry.key != "environment").cloned().collect();
-            }
-            let blocks = entries.iter().filter(|entry| BLOCKS.contains(&&*entry.key));
-            yaml::write_canonical_map(blocks.collect(), &mut canonical);
+        // Vis writes this file, and what it keeps under `environment` is not for commands.
+        let is_state =
+            path.strip_prefix(&launcher.home).is_ok_and(|rest| rest == Path::new(".vis/state.yml"));
+        let parsed = parse(&text, is_state, &mut reader);
+        if reader.problems > 0 {
+            reader.look_for_false_spaces();
         }
-        let document = Document::read(&root, &mut reader)?;
+        let (document, canonical) = parsed?;
+        let expanded = reader.expanded;
         if let (Some(one), Some(other)) =
             (&document.jail.keychain, &document.jail.mach_services.keychain)
             && one.value != other.value
@@ -73,11 +65,26 @@ impl Tier {
             ));
             return None;
         }
-        Some(Self { path: path.into(), document, expanded: reader.expanded, canonical })
+        Some(Self { path: path.into(), document, expanded, canonical })
     }
 
     /// What an approval pins.
     pub(super) fn digest(&self) -> String {
         sha256(self.canonical.as_bytes())
     }
+}
+
+fn parse(text: &str, skip_environment: bool, reader: &mut Reader) -> Option<(Document, String)> {
+    let refuse =
+        |error: yaml::SyntaxError| reader.record(error.line, Excerpt::KeyOnly, |_| error.message);
+    let mut root = yaml::parse(text).map_err(refuse).ok()?;
+    let mut canonical = String::new();
+    if let Value::Map(entries) = &mut root.value {
+        if skip_environment {
+            *entries = entries.iter().filter(|entry| entry.key != "environment").cloned().collect();
+        }
+        let blocks = entries.iter().filter(|entry| BLOCKS.contains(&&*entry.key));
+        yaml::write_canonical_map(blocks.collect(), &mut canonical);
+    }
+    Some((Document::read(&root, reader)?, canonical))
 }

@@ -1,6 +1,6 @@
 //! Decides whether a project's files need approval, and records it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -139,7 +139,9 @@ impl Sources {
         let mut seen = HashSet::new();
         widenings.retain(|widening| seen.insert(widening.value.clone()));
         let expanded = self.project.iter().flat_map(|tier| &tier.expanded);
-        let names: HashSet<&str> = expanded.map(|name| &*name.value).collect();
+        let names =
+            expanded.map(|name| &*name.value).filter(|name| self.launcher.variable(name).is_some());
+        let names: BTreeSet<&str> = names.collect();
         for widening in &mut widenings {
             names.iter().for_each(|name| self.launcher.conceal(name, &mut widening.value));
         }

@@ -71,8 +71,9 @@ fn declaration(entry: &Entry, reader: &mut Reader) -> Option<Declaration> {
         return reader
             .refuse(line, format!("needs a source; write {name}: {{env: {name}}}{or_literal}"));
     }
-    let expanded = reader.expanded.len();
-    let mut block = VariableBlock::read(&entry.node, reader)?;
+    let (expanded, problems) = (reader.expanded.len(), reader.problems);
+    let mut block =
+        VariableBlock::read(&entry.node, reader).filter(|_| reader.problems == problems)?;
     if block.literal.is_some() && names_a_secret(name) {
         let message =
             format!("a secret does not belong in a config file; write {name}: {{env: {name}}}");

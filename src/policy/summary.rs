@@ -1,5 +1,6 @@
 //! A policy as a flat list for people and programs. It holds no variable's value.
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
@@ -75,10 +76,11 @@ impl Policy {
         for (name, declared) in &self.environment.declared {
             all.each(&format!("environment.{name}"), [declared]);
         }
-        for name in self.environment.expanded.iter().filter(|name| names_a_secret(&name.value)) {
+        let expanded = self.environment.expanded.iter().map(|name| &*name.value);
+        for name in expanded.filter(|name| names_a_secret(name)).collect::<BTreeSet<_>>() {
             let texts =
                 all.0.iter_mut().flat_map(|each| each.note.iter_mut().chain([&mut each.value]));
-            texts.for_each(|text| self.launcher.conceal(&name.value, text));
+            texts.for_each(|text| self.launcher.conceal(name, text));
         }
         all.0
     }

@@ -80,7 +80,7 @@ fn a_vis_config_loads_unchanged() {
 #[test]
 fn every_problem_is_reported_with_its_line() {
     let project = Project::new();
-    project.write("~/.vis/vis.yml", "jial: {}\n");
+    project.write("~/.vis/vis.yml", "jial: {}\njail: {filesystem: {allow: [gone]}}");
     let file = project
         .write("vis.yml", "jail:\n  enabled: maybe\n  network:\n    allowed-domains: [a.test]\n");
     let expected = format!(
@@ -96,6 +96,7 @@ fn every_problem_is_reported_with_its_line() {
         .says(&expected)
         .says("- jial (line 1): unknown key, did you mean \"jail\"?");
     project.run(&["true"]).outcome().exits(2).says(&expected);
+    project.cli("check").says("(line 2): workspace.filesystem has no id \"gone\"");
     project.cli("check --json").exits(2).prints("\"key\": \"jail.enabled\"");
 }
 
@@ -105,6 +106,8 @@ fn a_mistake_gets_a_message_that_names_its_cause() {
     for (yaml, cause) in [
         ("jail:\n\tenabled: true", "line 2: a tab is used to indent"),
         ("jail:\n\u{a0}\u{a0}enabled: true", "no-break space"),
+        ("jail:\n  enabled:\u{a0}true\n  keychain: false", "line 2: has a no-break space"),
+        ("jail: {deny_exec: [curl,\u{a0}wget]}", "invisible character"),
         ("jail: {}\ntools: 1\njail: {}", "line 3: duplicate key \"jail\", first on line 1"),
         ("jail: {}\n---\njail: {}", "a second YAML document"),
         ("jail: [", "broken YAML"),
@@ -148,6 +151,20 @@ fn a_mistake_gets_a_message_that_names_its_cause() {
     project.cli("check").exits(2).says("UTF-16");
     project.write("vis.yml", b"jail: {}\n# caf\xe9\n");
     project.cli("check").exits(2).says("line 2: is not UTF-8");
+}
+
+#[test]
+fn a_deny_that_cannot_be_what_was_meant_is_warned_of() {
+    let project = Project::new();
+    project.write(
+        "vis.yml",
+        "jail:\n  deny_exec:\n    - wget, curl\n  filesystem: {deny_read: [$HOME/key]}",
+    );
+    project
+        .jailed("true")
+        .exits(0)
+        .says("vis.yml:3: jail.deny_exec[0] is one entry")
+        .says("a plain $");
 }
 
 #[test]

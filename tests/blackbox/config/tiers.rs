@@ -155,7 +155,7 @@ fn a_variable_is_filled_in_once() {
     let policy =
         |value| project.vis_jail(&["policy"]).env("ROOT", value).env("PLAIN", "no").outcome();
     policy("/srv/${PLAIN}").exits(0).prints("/srv/${PLAIN}/$PLAIN (read-only)");
-    policy("").exits(0).prints("is dropped: ${ROOT} is not set").keeps_quiet_about("read-only");
+    policy("").exits(0).says("is dropped: ${ROOT} is not set").keeps_quiet_about("read-only");
 }
 
 #[test]
