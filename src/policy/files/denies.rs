@@ -266,7 +266,7 @@ mod tests {
         let lines =
             ["# c", "*.log ", "!keep.log", "/top", "out/", "a/**", "!a/b", "d/**/e", r"\#x"];
         let mut reference = ignore::gitignore::GitignoreBuilder::new("/p");
-        lines.iter().for_each(|line| drop(reference.add_line(None, line).unwrap()));
+        lines.iter().for_each(|line| _ = reference.add_line(None, line).unwrap());
         let reference = reference.build().unwrap();
         let parse = |line: &&str| PathPattern::parse_gitignore(line, "/p".as_ref()).unwrap();
         let mut denies = Denies::default();
