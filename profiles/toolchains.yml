@@ -26,7 +26,7 @@ rust:
       keep: [index, registry, replace-with, default, protocol, git-fetch-with-cli, "*.{index,registry,replace-with}"]
 
 node:
-  programs: [node, npm, pnpm, yarn, bun, deno]
+  programs: [node, npm, bun, deno]
   project_files: [package.json]
   read:
     - $NVM_DIR/versions|~/.nvm/versions
@@ -52,6 +52,12 @@ node:
     - from: [~/.bunfig.toml]
       to: ~/.bunfig.toml
       keep: [registry, url]
+
+# Left to itself, pnpm would put its store in a read-only folder, or in the project.
+pnpm:
+  programs: [pnpm]
+  set: {pnpm_config_store_dir: ~/.cache/pnpm-store}
+  files: {~/.config/pnpm/rc: "store-dir=~/.cache/pnpm-store\n"}
 
 python:
   programs: [python3, python, uv, pyenv]
@@ -79,7 +85,6 @@ conda:
   programs: [conda, mamba, micromamba]
   project_files: [environment.yml]
   installs: [conda-meta]
-  read: [$CONDA_PREFIX]
   hide: ["{install}/.condarc"]
   pass: [CONDA_PREFIX, CONDA_DEFAULT_ENV, CONDA_EXE]
   hosts: [conda.anaconda.org, repo.anaconda.com]
@@ -118,7 +123,8 @@ jvm:
 ruby:
   programs: [ruby, rbenv]
   project_files: [Gemfile]
-  read: ["$RBENV_ROOT|~/.rbenv", ~/.rubies, ~/.rvm/rubies, ~/.rvm/gems]
+  read: ["$RBENV_ROOT|~/.rbenv", ~/.rubies, ~/.rvm/rubies, ~/.rvm/gems, $GEM_HOME]
+  set: {GEM_HOME: ~/.cache/gems}
   pass: [RBENV_ROOT, RBENV_VERSION, GEM_PATH]
   hosts: [rubygems.org]
   settings:

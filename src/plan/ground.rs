@@ -11,8 +11,11 @@ use std::sync::OnceLock;
 
 use super::resolve::Trail;
 
-/// Paths, each ended by a NUL. Appending is atomic, so launches need no lock.
+/// For each entry: `n` or `d`, the path, and a NUL. Appending is atomic, so launches need no lock.
 const RECORD: &str = "writable.v1";
+
+/// A writable place, and whether vis-jail derived it, as it does a worktree's git directory.
+type Entry<'a> = (&'a Path, bool);
 
 pub(crate) struct Ground {
     /// This jail's workspace and writable roots, and vis-jail's state, which holds private homes.
@@ -34,7 +37,7 @@ impl Ground {
     pub(crate) fn over(&self, path: &Path) -> Option<&Path> {
         let now = self.now.iter().map(PathBuf::as_path);
         let everywhere = self.earlier().is_none().then_some(Path::new("/"));
-        let earlier = entries(self.earlier().unwrap_or_default());
+        let earlier = entries(self.earlier().unwrap_or_default()).map(|(path, _)| path);
         let bytes = path.as_os_str().as_bytes();
         now.chain(everywhere)
             .chain(earlier)
@@ -51,11 +54,17 @@ impl Ground {
         trail.stops().any(|path| self.over(path).is_some())
     }
 
+    /// Whether a path lay in the workspace or a writable root of an earlier jail.
+    pub(crate) fn was_named_by_the_user(&self, path: &Path) -> bool {
+        let mut named = entries(self.earlier().unwrap_or_default()).filter(|(_, derived)| !derived);
+        named.any(|(root, _)| path.starts_with(root))
+    }
+
     /// Adds to the record, before a jail gets to write.
-    pub(crate) fn remember<'a>(&self, writable: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+    pub(crate) fn remember<'a>(&self, writable: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
         let earlier = self.earlier().unwrap_or_default();
-        let new =
-            joined(writable.filter(|&path| !entries(earlier).any(|it| it.as_os_str() == path)));
+        let is_known = |(path, derived): &Entry| entries(earlier).any(|it| it.0.as_os_str() == *path && it.1 == *derived);
+        let new = joined(writable.filter(|entry| !is_known(entry)));
         if new.is_empty() {
             return Ok(());
         }
@@ -65,7 +74,7 @@ impl Ground {
     /// Takes a place out of the record. Tells whether it was there.
     pub(crate) fn forget(&self, place: &Path) -> io::Result<bool> {
         let earlier = self.earlier().unwrap_or_default();
-        let kept = joined(entries(earlier).filter(|&entry| entry != place));
+        let kept = joined(entries(earlier).filter(|(path, _)| *path != place));
         if kept.len() == earlier.len() {
             return Ok(false);
         }
@@ -81,11 +90,12 @@ impl Ground {
     }
 }
 
-fn entries(record: &[u8]) -> impl Iterator<Item = &Path> {
-    let entries = record.split(|&byte| byte == 0).filter(|entry| !entry.is_empty());
-    entries.map(|entry| Path::new(OsStr::from_bytes(entry)))
+fn entries(record: &[u8]) -> impl Iterator<Item = Entry<'_>> {
+    let entries = record.split(|&byte| byte == 0).filter_map(<[u8]>::split_first);
+    entries.map(|(&mark, path)| (Path::new(OsStr::from_bytes(path)), mark == b'd'))
 }
 
-fn joined<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
-    paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
+fn joined<'a>(entries: impl Iterator<Item = Entry<'a>>) -> Vec<u8> {
+    let bytes = |(path, derived): Entry| [if derived { b"d" } else { b"n" }, path.as_os_str().as_bytes(), b"\0"].concat();
+    entries.flat_map(bytes).collect()
 }

@@ -5,6 +5,7 @@ mod deny_lists;
 mod git;
 pub(crate) mod ground;
 pub(crate) mod guards;
+mod hard_links;
 mod hostile;
 mod keychain;
 pub(crate) mod layout;
@@ -119,6 +120,7 @@ impl Plan {
 
         let sources = Sources::new(&mut survey, global_git, pinned);
         let mut guards = sources.guards(&mut survey.resolver, &survey.rules)?;
+        hard_links::protect_other_names(&mut guards, &survey.rules);
         unite(&mut guards, &mut survey.rules);
         let mut wanted = found.wanted;
         let is_mounted = |path: &Path| {
@@ -160,9 +162,9 @@ impl Plan {
     /// as the plan does.
     pub(crate) fn prepare(&mut self, observer: &Observer) -> Result<(), Error> {
         self.locks = self.folders.lock()?;
-        let writable = self.rules.grants.keys().filter(|root| self.rules.is_writable_ground(root));
-        self.ground
-            .remember(writable.map(PathBuf::as_path))
+        let writable = self.rules.grants.iter().filter(|(root, _)| self.rules.is_writable_ground(root));
+        let writable = writable.map(|(root, grant)| (root.as_path(), grant.label.value == git::GIT_DIRECTORY));
+        self.ground.remember(writable)
             .step(|| "record the writable folders")?;
         if self.rules.grants.contains_key(&self.vis) && !self.vis.exists() {
             // Otherwise the jail could make it, and a global policy in it.

@@ -121,6 +121,8 @@ pub(crate) struct Stamp {
     pub inode: u64,
     pub seconds: i64,
     pub nanoseconds: u32,
+    /// It is a file with more than one hard link.
+    pub has_other_names: bool,
 }
 
 impl Stamp {
@@ -131,6 +133,7 @@ impl Stamp {
             inode: stat.st_ino as u64,
             seconds: stat.st_ctime as i64,
             nanoseconds: stat.st_ctime_nsec as u32,
+has_other_names: stat.st_nlink > 1 && kind_of(stat) == FileType::RegularFile,
         }
     }
 

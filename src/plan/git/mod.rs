@@ -16,6 +16,8 @@ use super::survey::{Survey, built_in};
 use crate::policy::files::Access;
 use crate::policy::files::rules::Supply;
 
+pub(super) const GIT_DIRECTORY: &str = "the workspace's git directory";
+
 /// Where a checkout keeps its repository.
 pub(super) struct GitDirs {
     pub own: Trail,
@@ -89,6 +91,7 @@ pub(super) fn grant_git_dirs(survey: &mut Survey, workspace: &Path) {
         || survey.ground.holds_now(&own.real)
         || survey.ground.planted_link(&own).is_some()
         || survey.is_off_limits(&common.real)
+        || could_be_staged(survey, &common.real)
     {
         return survey.observer.warn(format!(
             "running without the git directory {}: it is not one of yours that points back at this \
@@ -100,5 +103,12 @@ pub(super) fn grant_git_dirs(survey: &mut Survey, workspace: &Path) {
         survey.ground.now.push(common.real.clone());
     }
     survey.keep_links(&own);
-    survey.grant(&common, Supply::Host(access), built_in("the workspace's git directory"));
+    survey.grant(&common, Supply::Host(access), built_in(GIT_DIRECTORY));
+}
+
+/// An earlier jail that could write both sides could dress any folder up as a git directory, and
+/// so win it back. It could not rename that folder itself.
+fn could_be_staged(survey: &Survey, gitdir: &Path) -> bool {
+    let named_for_git = |name: &OsStr| name.as_bytes().ends_with(b".git") || name == ".bare";
+    survey.ground.was_named_by_the_user(gitdir) && !gitdir.iter().any(named_for_git)
 }

@@ -147,9 +147,10 @@ impl Explorer<'_> {
 
     fn hooks(&mut self, folder: PathBuf) {
         // A hook is often a link to a script in the checkout.
-        let links =
-            hostile::entries(&folder).filter(|it| it.file_type().is_ok_and(|it| it.is_symlink()));
-        links.for_each(|link| self.note(link.path(), HOOKS, Duty::Obeyed));
+        let hooks = hostile::entries(&folder).filter(|it| !it.file_name().as_encoded_bytes().ends_with(b".sample"));
+        for hook in hooks.filter(|it| it.file_type().is_ok_and(|it| !it.is_dir())) {
+            self.note(hook.path(), HOOKS, Duty::Obeyed);
+        }
         if folder.ends_with(".husky/_") {
             HUSKY_HOOKS.iter().for_each(|hook| {
                 self.note(folder.with_file_name(hook), "git runs it as a hook", Duty::Report)

@@ -31,6 +31,10 @@ pub(crate) struct Profile {
     pub registry_variables: Vec<String>,
     /// Pointed into the private home, if the launcher has them set.
     pub redirect: BTreeMap<String, String>,
+    /// Like `redirect`, but always set.
+    pub set: BTreeMap<String, String>,
+    /// Settings files that the jail is given in its home, and their text.
+    pub files: BTreeMap<String, String>,
     pub hosts: Vec<String>,
     pub settings: Vec<Settings>,
 }

@@ -171,12 +171,15 @@ fn apply(survey: &mut Survey, name: &str, profile: &Profile) {
     for (name, value) in registry_variables(profile, launcher) {
         survey.set_variable(name, value);
     }
-    for (name, template) in &profile.redirect {
-        let stays =
-            launcher.variable(name).is_none_or(|it| survey.rules.is_writable_ground(Path::new(it)));
-        if let Some(path) = expand(template, launcher).filter(|_| !stays) {
+    let redirects = profile.redirect.iter().filter(|(name, _)| launcher.variable(name).is_some());
+    for (name, template) in redirects.chain(&profile.set) {
+        let own = launcher.variable(name).map(PathBuf::from).filter(|it| survey.rules.is_writable_ground(it));
+        if let Some(path) = own.or_else(|| expand(template, launcher)) {
             survey.set_variable(name, path);
         }
+    }
+    for (usual, text) in &profile.files {
+        supply(survey, name, text.clone(), Some(usual));
     }
     profile.settings.iter().for_each(|settings| carry_over(survey, name, settings));
 }
@@ -208,14 +211,24 @@ fn carry_over(survey: &mut Survey, profile: &str, settings: &Settings) {
         read_settings(settings, launcher, &mut resolver, |trail| !survey.is_denied(trail));
     survey.resolver = resolver;
     let Some(content) = content else { return };
-    let inside = Path::new(SETTINGS_FOLDER).join(format!("{profile}-{}", survey.generated.len()));
-    survey.generated.insert(inside.clone(), content.into());
+    let inside = supply(survey, profile, content, settings.to.as_deref());
     if let Some(variable) = &settings.variable {
-        survey.set_variable(variable, &inside);
+        survey.set_variable(variable, inside);
     }
-    if let Some(usual) = settings.to.as_ref().and_then(|it| expand(it, launcher)) {
-        survey.link_in_home(&usual, inside);
+}
+
+/// The home gets only a link, which reads as no file at all once the setting is gone.
+fn supply(survey: &mut Survey, profile: &str, content: String, usual: Option<&str>) -> PathBuf {
+    let name = usual.unwrap_or_default().replace(['~', '/'], "");
+    let inside = Path::new(SETTINGS_FOLDER).join(format!("{profile}{name}"));
+    // Two profiles of one name, or two files that only variables point to.
+    let taken = usual.is_none() && survey.generated.contains_key(&inside);
+    let inside = if taken { inside.with_extension(survey.generated.len().to_string()) } else { inside };
+    survey.generated.insert(inside.clone(), content.into());
+    if let Some(usual) = usual.and_then(|it| expand(it, &survey.policy.launcher)) {
+        survey.link_in_home(&usual, inside.clone());
     }
+    inside
 }
 
 fn read_settings(

@@ -12,6 +12,8 @@ crate::on_every_backend!(
     a_linked_worktree_can_commit,
     submodules_can_commit_and_are_protected,
     a_planted_dot_git_grants_nothing,
+    a_staged_worktree_wins_no_root_back,
+    a_hard_link_from_an_earlier_run_is_protected_too,
     the_global_config_comes_without_credentials,
 );
 crate::on_namespace_backends!(
@@ -154,6 +156,21 @@ fn a_planted_dot_git_grants_nothing(project: &Project) {
         project.write(".git", format!("gitdir: {gitdir}\n"));
         project.contained(&format!("cat {victim}/HEAD")).says("running without the git directory");
     }
+}
+
+fn a_staged_worktree_wins_no_root_back(project: &Project) {
+    let root = project.write("~/data/file", "text").with_file_name("");
+    let stage = "mkdir -p sub ~/data/worktrees/x && echo gitdir: ~/data/worktrees/x > sub/.git && \
+                 echo $PWD/sub/.git > ~/data/worktrees/x/gitdir && echo ../.. > ~/data/worktrees/x/commondir";
+    project.jailed_with(&["--rw", root.to_str().unwrap()], stage).ok();
+    project.contained_with(&["-C", "sub"], "cat ~/data/file");
+}
+
+fn a_hard_link_from_an_earlier_run_is_protected_too(project: &Project) {
+    let hook = "touch .git/hooks/pre-commit && ln .git/hooks/pre-commit a/hook";
+    project.jailed(&format!("git init -q && mkdir a && ln .git/config a/config && {hook}")).ok();
+    project.contained("echo >> a/config");
+    project.contained("echo >> a/hook");
 }
 
 fn the_global_config_comes_without_credentials(project: &Project) {

@@ -124,8 +124,8 @@ fn the_private_folders_persist_per_project(project: &Project) {
 
     let other = text(project, "~/other");
     project.jailed_with(&["-C", &other], "test ! -e ~/.bashrc -a ! -e /tmp/kept-by-jail").ok();
-    project.jailed_with(&["--home", "../tool"], "touch ~/login").ok();
-    project.jailed_with(&["--home", "../tool", "-C", &other], "test -e ~/login").ok();
+    project.jailed_with(&["--home", "tool"], "touch ~/login").ok();
+    project.jailed_with(&["--home", "tool", "-C", &other], "test -e ~/login").ok();
     project.run(&["mktemp"]).env("TMPDIR", "/tmp/not/there").outcome().ok();
 }
 
@@ -173,7 +173,7 @@ fn a_listed_device_appears(project: &Project) {
 fn the_keychain_is_the_only_service_on_the_bus(project: &Project) {
     let address = format!("unix:path={}/bus", project.outside.display());
     let mut bus = project.command("dbus-daemon");
-    bus.args(["--session", "--print-address", "--address", &address]).stdout(Stdio::piped());
+    bus.args(["--session", "--print-address", "--address", &address]).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut bus = bus.spawn().unwrap();
     BufReader::new(bus.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     let on_the_bus = |mut command: std::process::Command, script: &str| {
@@ -185,7 +185,7 @@ fn the_keychain_is_the_only_service_on_the_bus(project: &Project) {
 
     let lookup = "echo started; secret-tool lookup service t";
     let other = "echo started; \
-                 dbus-send --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.UpdateActivationEnvironment dict:string:string:A,b";
+                 dbus-send --print-reply --dest=org.freedesktop.DBus /org/freedesktop/DBus org.freedesktop.DBus.UpdateActivationEnvironment dict:string:string:A,b";
     assert_eq!(on_the_bus(project.run(&[]), lookup).stdout, "started\n");
     project.global_config("jail: {keychain: true}");
     assert_eq!(on_the_bus(project.run(&[]), lookup).ok(), "started\nhunter2");
