@@ -46,10 +46,11 @@ impl Trail {
     }
 }
 
-/// Keeps the folders that it has seen, so that most paths cost one system call.
+/// Keeps the folders that it has seen or missed, so that most paths cost one system call or none.
 #[derive(Default)]
 pub(crate) struct Resolver {
     folders: HashSet<OsString>,
+    missing: HashSet<OsString>,
 }
 
 impl Resolver {
@@ -85,9 +86,15 @@ impl Resolver {
     }
 
     fn look(&mut self, trail: &mut Trail) {
+        if self.missing.contains(trail.real.as_os_str()) {
+            trail.kind = None;
+            return;
+        }
         let found = rustix::fs::lstat(&trail.real);
         trail.kind = found.as_ref().ok().map(kind_of);
-        if matches!(found, Err(Errno::ACCESS)) {
+        if matches!(found, Err(Errno::NOENT)) {
+self.missing.insert(trail.real.clone().into());
+} else if matches!(found, Err(Errno::ACCESS)) {
             trail.blocked_at = trail.real.parent().map(Path::to_owned);
         } else if trail.is_folder() {
             self.folders.insert(trail.real.clone().into());

@@ -13,6 +13,8 @@ crate::on_every_backend!(
     a_program_that_is_not_granted_is_explained,
     a_user_can_write_a_profile,
     the_ssh_profile_gives_the_agent_and_no_key,
+    ssh_accepts_config_that_root_owns,
+    npm_test_runs_with_no_config,
 );
 
 /// Runs a script with these folders first on `PATH`.
@@ -211,4 +213,15 @@ fn the_ssh_profile_gives_the_agent_and_no_key(project: &Project) {
         .prints("hostname long.test");
     run("--profile ssh", "cat ~/.ssh/id || cat ~/.ssh/misnamed.pub").exits(1).prints("started");
     run("", "ssh-add -l").exits(2).prints("started");
+}
+
+fn ssh_accepts_config_that_root_owns(project: &Project) {
+    project.link("~/.ssh/config", "/etc/ssh/ssh_config");
+    project.write("including", "Include ~/.ssh/config\n");
+    project.jailed_with(&["--profile", "ssh"], "ssh -F including -G host").exits(0).prints("sendenv LANG");
+}
+
+fn npm_test_runs_with_no_config(project: &Project) {
+    project.write("package.json", r#"{"scripts": {"test": "node -p 6*7"}}"#);
+    project.jailed_with(&["--no-network"], "npm test").exits(0).prints("42");
 }
