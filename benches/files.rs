@@ -1,6 +1,7 @@
 //! What deny patterns cost: at launch, while files are worked on, and when the host saves one.
 //!
-//! `cargo bench --bench files` runs all but the tree of a million files; add `-- million` for that.
+//! `cargo bench --bench files` runs all but the tree of a million files. To choose, add `--` and
+//! any of `launches`, `work`, `million`, `matches` and `window`.
 
 #[path = "../tests/rig/mod.rs"]
 mod rig;
@@ -10,7 +11,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rig::Project;
+use rig::{Finish, Project};
 
 const ONE_PATTERN: &str = "'**/.env*'";
 const FIFTEEN_PATTERNS: &str = "'**/.env*', '**/*.pem', '**/*.key', '**/id_rsa*', '**/*.p12', \
@@ -23,14 +24,18 @@ fn main() {
     if asked("--reader") {
         return read_while_possible();
     }
-    let project = tree(100_000);
-    launches(&project);
-    work(&project);
-    if asked("million") {
-        growth(&project);
+    let parts = ["launches", "work", "million", "matches", "window"];
+    let wanted = |part| asked(part) || part != "million" && !parts.into_iter().any(asked);
+    let project = std::cell::LazyCell::new(|| tree(100_000));
+    let on_the_tree: [fn(&Project); 4] = [launches, work, growth, many_matches];
+    parts
+        .into_iter()
+        .zip(on_the_tree)
+        .filter(|(part, _)| wanted(part))
+        .for_each(|(_, run)| run(&project));
+    if wanted("window") {
+        window();
     }
-    many_matches(&project);
-    window();
 }
 
 /// Ten files to a folder, three folders deep.
@@ -157,13 +162,15 @@ fn work(project: &Project) {
         ("copy and remove 10,000 files", "cp -r package_0 copy && rm -r copy"),
         ("start 1,000 processes", "for n in $(seq 1000); do /bin/true; done"),
     ] {
-        let outside = || {
-            let mut shell = project.command("sh");
-            shell.args(["-c", script]);
-            time(shell)
+        // Timed from within, once the watches are set: the launch has rows of its own.
+        let script = format!(
+            "sleep 0.3; a=$(date +%s%N); ({script}) > /tmp/out-$$; b=$(date +%s%N); rm /tmp/out-$$; echo $((b - a))"
+        );
+        let timed = |mut shell: Command| {
+            Duration::from_nanos(shell.args(["-c", &script]).outcome().ok().parse().unwrap())
         };
         let [outside, inside] =
-            medians(9, [&outside, &|| time(project.run(&["sh", "-c", script]))]);
+            medians(7, [&|| timed(project.command("sh")), &|| timed(project.run(&["sh"]))]);
         row(what, inside, ("no jail", outside));
     }
 }

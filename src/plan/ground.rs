@@ -63,7 +63,9 @@ impl Ground {
     /// Adds to the record, before a jail gets to write.
     pub(crate) fn remember<'a>(&self, writable: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
         let earlier = self.earlier().unwrap_or_default();
-        let is_known = |(path, derived): &Entry| entries(earlier).any(|it| it.0.as_os_str() == *path && it.1 == *derived);
+        let is_known = |(path, derived): &Entry| {
+            entries(earlier).any(|it| it.0.as_os_str() == *path && it.1 == *derived)
+        };
         let new = joined(writable.filter(|entry| !is_known(entry)));
         if new.is_empty() {
             return Ok(());
@@ -96,6 +98,8 @@ fn entries(record: &[u8]) -> impl Iterator<Item = Entry<'_>> {
 }
 
 fn joined<'a>(entries: impl Iterator<Item = Entry<'a>>) -> Vec<u8> {
-    let bytes = |(path, derived): Entry| [if derived { b"d" } else { b"n" }, path.as_os_str().as_bytes(), b"\0"].concat();
+    let bytes = |(path, derived): Entry| {
+        [if derived { b"d" } else { b"n" }, path.as_os_str().as_bytes(), b"\0"].concat()
+    };
     entries.flat_map(bytes).collect()
 }

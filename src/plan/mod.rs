@@ -162,10 +162,11 @@ impl Plan {
     /// as the plan does.
     pub(crate) fn prepare(&mut self, observer: &Observer) -> Result<(), Error> {
         self.locks = self.folders.lock()?;
-        let writable = self.rules.grants.iter().filter(|(root, _)| self.rules.is_writable_ground(root));
-        let writable = writable.map(|(root, grant)| (root.as_path(), grant.label.value == git::GIT_DIRECTORY));
-        self.ground.remember(writable)
-            .step(|| "record the writable folders")?;
+        let writable =
+            self.rules.grants.iter().filter(|(root, _)| self.rules.is_writable_ground(root));
+        let writable =
+            writable.map(|(root, grant)| (root.as_path(), grant.label.value == git::GIT_DIRECTORY));
+        self.ground.remember(writable).step(|| "record the writable folders")?;
         if self.rules.grants.contains_key(&self.vis) && !self.vis.exists() {
             // Otherwise the jail could make it, and a global policy in it.
             std::fs::create_dir_all(&self.vis).step(|| format!("make {}", self.vis.display()))?;

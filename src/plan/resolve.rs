@@ -93,8 +93,8 @@ impl Resolver {
         let found = rustix::fs::lstat(&trail.real);
         trail.kind = found.as_ref().ok().map(kind_of);
         if matches!(found, Err(Errno::NOENT)) {
-self.missing.insert(trail.real.clone().into());
-} else if matches!(found, Err(Errno::ACCESS)) {
+            self.missing.insert(trail.real.clone().into());
+        } else if matches!(found, Err(Errno::ACCESS)) {
             trail.blocked_at = trail.real.parent().map(Path::to_owned);
         } else if trail.is_folder() {
             self.folders.insert(trail.real.clone().into());
@@ -140,7 +140,7 @@ impl Stamp {
             inode: stat.st_ino as u64,
             seconds: stat.st_ctime as i64,
             nanoseconds: stat.st_ctime_nsec as u32,
-has_other_names: stat.st_nlink > 1 && kind_of(stat) == FileType::RegularFile,
+            has_other_names: stat.st_nlink > 1 && kind_of(stat) == FileType::RegularFile,
         }
     }
 

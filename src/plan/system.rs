@@ -26,7 +26,7 @@ pub(super) const FOLDERS: &[&str] = &[
     "/var/lib/ca-certificates",
     // Runtimes size their thread pools and heaps by these.
     "/sys/devices/system",
-    "/sys/fs/cgroup",
+    CGROUPS,
 ];
 #[cfg(not(target_os = "linux"))]
 pub(super) const FOLDERS: &[&str] = &[
@@ -46,6 +46,8 @@ pub(super) const FOLDERS: &[&str] = &[
     "/var/select",
 ];
 
+const CGROUPS: &str = "/sys/fs/cgroup";
+
 pub(super) const BIN_FOLDERS: &[&str] =
     &["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/usr/local/bin", "/usr/local/sbin"];
 
@@ -54,7 +56,9 @@ const GROUP_SECRETS: &[&str] = &["/etc/shadow", "/etc/ssl/private"];
 const SHADOW_COPIES: &[&str] = &["/etc/shadow-", "/etc/gshadow", "/etc/gshadow-"];
 
 pub(super) fn grant(survey: &mut Survey) {
-    for folder in FOLDERS {
+    // Version 1 is a dozen mounts, which every launch would pay for.
+    let has_one_hierarchy = Path::new(CGROUPS).join("cgroup.controllers").exists();
+    for folder in FOLDERS.iter().filter(|&&it| it != CGROUPS || has_one_hierarchy) {
         let trail = survey.resolver.follow(Path::new(folder));
         if trail.is_folder() && survey.rules.granted(&trail.real).is_some() {
             survey.keep_links(&trail);

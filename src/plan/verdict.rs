@@ -10,6 +10,7 @@ use crate::policy::files::Access;
 use crate::policy::files::denies::DenyRule;
 use crate::policy::files::rules::{Basis, Cause, Supply};
 use crate::policy::{Origin, Policy};
+use crate::text::shell_word;
 
 /// What every backend supplies by itself.
 const OWN_DEVICES: &[&str] =
@@ -221,11 +222,4 @@ impl Plan {
 
 fn cite(rule: &DenyRule) -> String {
     format!("{} \"{}\" ({})", rule.key, rule.pattern.value, rule.pattern.origin)
-}
-
-/// A path as it can be pasted into a shell.
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let plain = text.chars().all(|it| it.is_alphanumeric() || "/._-+@".contains(it));
-    if plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -147,7 +147,8 @@ impl Explorer<'_> {
 
     fn hooks(&mut self, folder: PathBuf) {
         // A hook is often a link to a script in the checkout.
-        let hooks = hostile::entries(&folder).filter(|it| !it.file_name().as_encoded_bytes().ends_with(b".sample"));
+        let hooks = hostile::entries(&folder)
+            .filter(|it| !it.file_name().as_encoded_bytes().ends_with(b".sample"));
         for hook in hooks.filter(|it| it.file_type().is_ok_and(|it| !it.is_dir())) {
             self.note(hook.path(), HOOKS, Duty::Obeyed);
         }

@@ -173,7 +173,10 @@ fn apply(survey: &mut Survey, name: &str, profile: &Profile) {
     }
     let redirects = profile.redirect.iter().filter(|(name, _)| launcher.variable(name).is_some());
     for (name, template) in redirects.chain(&profile.set) {
-        let own = launcher.variable(name).map(PathBuf::from).filter(|it| survey.rules.is_writable_ground(it));
+        let own = launcher
+            .variable(name)
+            .map(PathBuf::from)
+            .filter(|it| survey.rules.is_writable_ground(it));
         if let Some(path) = own.or_else(|| expand(template, launcher)) {
             survey.set_variable(name, path);
         }
@@ -223,7 +226,8 @@ fn supply(survey: &mut Survey, profile: &str, content: String, usual: Option<&st
     let inside = Path::new(SETTINGS_FOLDER).join(format!("{profile}{name}"));
     // Two profiles of one name, or two files that only variables point to.
     let taken = usual.is_none() && survey.generated.contains_key(&inside);
-    let inside = if taken { inside.with_extension(survey.generated.len().to_string()) } else { inside };
+    let inside =
+        if taken { inside.with_extension(survey.generated.len().to_string()) } else { inside };
     survey.generated.insert(inside.clone(), content.into());
     if let Some(usual) = usual.and_then(|it| expand(it, &survey.policy.launcher)) {
         survey.link_in_home(&usual, inside.clone());

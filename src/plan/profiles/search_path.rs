@@ -42,7 +42,7 @@ impl SearchPath {
             if PACKAGED.iter().any(|it| trail.real.starts_with(it)) {
                 survey.keep_links(&trail);
                 // Toolchains are not in `sbin`, and each folder costs a look-up for each program.
-if !trail.real.ends_with("sbin") && !found.packaged.contains(&trail.real) {
+                if !trail.real.ends_with("sbin") && !found.packaged.contains(&trail.real) {
                     found.packaged.push(trail.real);
                 }
             } else if !survey.ground.holds_now(&trail.real) && !survey.is_off_limits(&trail.real) {

@@ -111,7 +111,13 @@ mod tests {
 
     #[test]
     fn a_folder_changed_within_the_tick_is_not_remembered() {
-        let stamp = |seconds, nanoseconds| Stamp { device: 1, inode: 1, seconds, nanoseconds, has_other_names: false };
+        let stamp = |seconds, nanoseconds| Stamp {
+            device: 1,
+            inode: 1,
+            seconds,
+            nanoseconds,
+            has_other_names: false,
+        };
         let now = UNIX_EPOCH + Duration::new(1000, 500_000_000);
         assert!(has_settled(&stamp(1000, 400_000_000), now));
         assert!(!has_settled(&stamp(1000, 495_000_000), now));
@@ -121,7 +127,8 @@ mod tests {
 
     #[test]
     fn a_damaged_index_is_empty() {
-        let stamp = Stamp { device: 1, inode: 1, seconds: 1, nanoseconds: 1, has_other_names: false };
+        let stamp =
+            Stamp { device: 1, inode: 1, seconds: 1, nanoseconds: 1, has_other_names: false };
         let record = Record { path: b"/p", position: 0, stamp, entries: b"\x08.env\0" };
         let denies = Denies::default();
         let mut index = seal(&denies, postcard::to_stdvec(&record).unwrap());

@@ -54,8 +54,23 @@ pub(crate) struct Advance {
 impl Denies {
     pub(crate) fn add(&mut self, key: &'static str, denial: Denial, patterns: &DenyList) {
         let list = self.rules.len();
-        let rule = |pattern: &Sourced<_>| DenyRule { pattern: pattern.clone(), denial, key, list };
-        self.rules.extend(patterns.iter().map(rule));
+        for pattern in patterns {
+            let mut pattern = pattern.clone();
+            // `!**/.env.example` takes back one name that the list denies. It is not meant for
+            // what a folder of that name holds, as `!**/fixtures` is.
+            if let [.., Segment::AnyDepth, Segment::Name(name), Segment::AnyDepth] =
+                &pattern.value.segments[..]
+                && pattern.value.exception
+                && !pattern.value.to_string().ends_with('*')
+                && self.rules[list..]
+                    .iter()
+                    .filter_map(|it| it.pattern.value.segments.last())
+                    .any(|last| fits(last, name))
+            {
+                pattern.value.segments.pop();
+            }
+            self.rules.push(DenyRule { pattern, denial, key, list });
+        }
     }
 
     /// Where the root folder stands.
@@ -142,17 +157,21 @@ impl Denies {
 
     /// Whether a match of this rule stays hidden wherever its folder is moved within `root`.
     pub(crate) fn matches_anywhere(&self, rule: usize, root: &Path) -> bool {
-        let pattern = &self.rules[rule].pattern.value;
-        let mut above = super::names(root);
-        let is_above =
-            |it: &&Segment| matches!(it, Segment::Name(name) if Some(&**name) == above.next());
-        let fixed = pattern.segments.iter().take_while(is_above).count();
-        let floats = self.rules[rule].denial == Denial::Read
-            && matches!(pattern.segments[fixed..], [Segment::AnyDepth, _]);
-        // A folder could be renamed into any later exception.
-        let list = self.rules[rule].list;
-        let excepts = |later: &DenyRule| later.list == list && later.pattern.value.exception;
-        floats && !self.rules[rule..].iter().any(excepts)
+        let floats = |rule: &DenyRule| {
+            let segments = &rule.pattern.value.segments;
+            let mut above = super::names(root);
+            let is_above =
+                |it: &&Segment| matches!(it, Segment::Name(name) if Some(&**name) == above.next());
+            matches!(
+                segments[segments.iter().take_while(is_above).count()..],
+                [Segment::AnyDepth, _]
+            )
+        };
+        // A folder could be renamed into a later exception that looks at more than the last name.
+        let DenyRule { list, denial, .. } = self.rules[rule];
+        let mut exceptions =
+            self.rules[rule..].iter().filter(|it| it.list == list && it.pattern.value.exception);
+        denial == Denial::Read && floats(&self.rules[rule]) && exceptions.all(floats)
     }
 
     fn denies(&self, rule: usize) -> bool {
@@ -256,6 +275,7 @@ mod tests {
     fn an_exception_reaches_its_own_list_only() {
         assert!(!denied(&[&["**/.env*", "!**/.env.example"]], "a/.env.example"));
         assert!(!denied(&[&["**/.env*", "!fixtures"]], "fixtures/a/.env"));
+        assert!(denied(&[&["**/.env*", "!**/.env.example"]], ".env.example/.env"));
         assert!(denied(&[&["**/.env*"], &["!**/.env.example"]], "a/.env.example"));
         assert!(denied(&[&["secrets", "!**/.env.example"]], "secrets/.env.example"));
         assert!(denied(&[&["**/.env*", "!**/.env.example", "a/.env*"]], "a/.env.example"));

@@ -9,6 +9,7 @@ use crate::rig::{Finish, Project};
 crate::on_namespace_backends!(
     a_denied_file_fails_to_open,
     no_route_leads_around_a_deny,
+    a_folder_cannot_be_renamed_into_an_exception,
     a_link_passes_its_deny_on,
     a_link_to_everything_stops_nothing,
     a_second_grant_does_not_lift_a_deny,
@@ -64,6 +65,15 @@ fn no_route_leads_around_a_deny(project: &Project) {
     project.jailed("python3 -c 'import os; os.rename(\"config/live/other\", \"other\")'").ok();
     project.jailed("mv certs moved && ! cat moved/a.pem").ok();
     project.contained("cat moved/a.pem");
+}
+
+fn a_folder_cannot_be_renamed_into_an_exception(project: &Project) {
+    project.write("app/.env", "secret");
+    project.filesystem(r#"deny_read: ["**/.env*", "!**/fixtures"]"#);
+    project.refused("mv app fixtures");
+    project.filesystem(r#"deny_read: ["**/.env*", "!**/.env.example"]"#);
+    project.jailed("mv app .env.example").ok();
+    project.contained("cat .env.example/.env");
 }
 
 fn a_link_passes_its_deny_on(project: &Project) {

@@ -173,7 +173,9 @@ fn a_listed_device_appears(project: &Project) {
 fn the_keychain_is_the_only_service_on_the_bus(project: &Project) {
     let address = format!("unix:path={}/bus", project.outside.display());
     let mut bus = project.command("dbus-daemon");
-    bus.args(["--session", "--print-address", "--address", &address]).stdout(Stdio::piped()).stderr(Stdio::null());
+    bus.args(["--session", "--print-address", "--address", &address])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut bus = bus.spawn().unwrap();
     BufReader::new(bus.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     let on_the_bus = |mut command: std::process::Command, script: &str| {

@@ -218,7 +218,10 @@ fn the_ssh_profile_gives_the_agent_and_no_key(project: &Project) {
 fn ssh_accepts_config_that_root_owns(project: &Project) {
     project.link("~/.ssh/config", "/etc/ssh/ssh_config");
     project.write("including", "Include ~/.ssh/config\n");
-    project.jailed_with(&["--profile", "ssh"], "ssh -F including -G host").exits(0).prints("sendenv LANG");
+    project
+        .jailed_with(&["--profile", "ssh"], "ssh -F including -G host")
+        .exits(0)
+        .prints("sendenv LANG");
 }
 
 fn npm_test_runs_with_no_config(project: &Project) {
