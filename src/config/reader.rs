@@ -2,6 +2,7 @@
 //! and each type also states its own JSON Schema.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::policy::environment::is_name;
 use crate::policy::{Launcher, Origin, Sourced};
 
 const MOST_PROBLEMS: usize = 100;
-const MOST_EXPANDED_BYTES: usize = 1 << 20;
+const MOST_GROWTH: usize = 1 << 20;
 
 pub(super) trait FromYaml: Sized {
     /// `None` means that a problem was recorded, or that a [`Grant`] around it is to be dropped.
@@ -40,7 +41,8 @@ pub(super) struct Reader<'a> {
     text: &'a str,
     findings: &'a mut Findings,
     pub problems: usize,
-    expanded_bytes: usize,
+    /// The bytes that `${NAME}` and braces have added.
+    growth: Cell<usize>,
     key: String,
     unset: Unset,
 }
@@ -63,19 +65,8 @@ impl<'a> Reader<'a> {
         findings: &'a mut Findings,
     ) -> Self {
         let (file, key, expanded) = (file.into(), String::new(), Vec::new());
-        let (unset, problems, expanded_bytes) = (Unset::IsAnError, 0, 0);
-        Self {
-            launcher,
-            anchors,
-            expanded,
-            file,
-            text,
-            findings,
-            problems,
-            expanded_bytes,
-            key,
-            unset,
-        }
+        let (unset, problems, growth) = (Unset::IsAnError, 0, Cell::new(0));
+        Self { launcher, anchors, expanded, file, text, findings, problems, growth, key, unset }
     }
 
     pub(super) fn origin(&self, line: u32) -> Origin {
@@ -84,6 +75,12 @@ impl<'a> Reader<'a> {
 
     pub(super) fn anchor(&self) -> &'a Path {
         self.anchors.last().unwrap_or(&self.launcher.start_dir)
+    }
+
+    /// Counts what a short spelling stands for, and tells whether the file is still within its limit.
+    pub(super) fn grow(&self, bytes: usize) -> bool {
+        self.growth.set(self.growth.get() + bytes);
+        self.growth.get() <= MOST_GROWTH
     }
 
     /// Records a problem with the current key's value.
@@ -245,10 +242,9 @@ impl<'a> Reader<'a> {
             return self
                 .refuse(line, format!("${{{name}}} is not set, and a restriction needs it"));
         };
-        self.expanded_bytes += value.len();
         match value.to_str() {
             None => self.refuse(line, format!("${{{name}}} is not UTF-8")),
-            Some(_) if self.expanded_bytes > MOST_EXPANDED_BYTES => {
+            Some(_) if !self.grow(value.len()) => {
                 self.refuse(line, "with ${NAME} filled in, the file passes the limit of 1 MiB")
             }
             text => text,

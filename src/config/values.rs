@@ -53,9 +53,9 @@ scalars! {
     HostPath, "an absolute or ~/ path", text_like(&["~/reference"]), HostPath::parse;
     PathBuf, "a path", json!({"type": "string"}), |text, r| resolve(text, r.anchor(), &r.launcher.home);
     PathPattern, "a path pattern", text_like(&[".git/config"]),
-        |text, r| PathPattern::parse(text, r.anchor(), &r.launcher.home);
+        |text, r| afford_braces(text, r).and_then(|()| PathPattern::parse(text, r.anchor(), &r.launcher.home));
     Anchored<PathPattern>, "a path pattern", text_like(&["**/.env*"]),
-        |text, r| Anchored::parse(text, r, PathPattern::parse);
+        |text, r| afford_braces(text, r).and_then(|()| Anchored::parse(text, r, PathPattern::parse));
     Anchored<Program>, "a program's name or path", text_like(&["wget"]),
         |text, r| Anchored::parse(text, r, Program::parse);
     Anchored<PathBuf>, "a path", json!({"type": "string"}), |text, r| Anchored::parse(text, r, resolve);
@@ -259,6 +259,19 @@ pub(super) fn absolute(path: &Path, anchor: &Path, home: &Path) -> PathBuf {
     }
     whole.extend(rest);
     whole
+}
+
+/// Braces are spelt out when a pattern is parsed, so what they stand for counts toward a limit.
+fn afford_braces(pattern: &str, reader: &Reader) -> Result<(), String> {
+    let choices = |braces: &str| braces.matches(',').count() + 1;
+    let names =
+        |segment: &str| segment.split('{').skip(1).map(choices).fold(1, usize::saturating_mul);
+    let bytes = |segment: &str| names(segment).min(256) * (segment.len() + 64);
+    let spelt_out = pattern.split('/').filter(|segment| segment.contains('{')).map(bytes);
+    match reader.grow(spelt_out.sum()) {
+        true => Ok(()),
+        false => Err("with its {a,b} spelt out, the file passes the limit of 1 MiB".into()),
+    }
 }
 
 /// A restriction, once for each of the reader's anchors.

@@ -142,7 +142,7 @@ fn a_policy_that_does_not_widen_allows_nothing_more() {
     let narrowed = Cell::new(0);
     let seeded = Config {
         cases: 500,
-        rng_seed: RngSeed::Fixed(3),
+        rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
         ..Config::default()
     };

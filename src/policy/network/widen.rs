@@ -7,6 +7,9 @@ use super::pattern::Hosts;
 use super::{Host, HostPattern, NetworkPolicy, Rule};
 use crate::policy::{Origin, Sourced};
 
+/// Rule lookups that comparing two policies may take, so that a stranger's file cannot stall it.
+const MOST_STEPS: usize = 20_000_000;
+
 type Found = Vec<Sourced<String>>;
 
 impl NetworkPolicy {
@@ -14,7 +17,8 @@ impl NetworkPolicy {
     pub fn widenings(&self, base: &Self) -> Vec<Sourced<String>> {
         let mut found = Vec::new();
         self.wider_lists(base, &mut found);
-        if self.rules != base.rules || self.exclude_domains != base.exclude_domains {
+        let changed = self.rules != base.rules || self.exclude_domains != base.exclude_domains;
+        if changed && !base.rules.is_empty() {
             self.wider_rules(base, &mut found);
         }
         for (ours, theirs, what) in [
@@ -128,6 +132,11 @@ impl NetworkPolicy {
         let mut hosts: Vec<Host> = patterns.iter().flat_map(|own| samples(&own.hosts)).collect();
         hosts.extend(Host::parse("localhost"));
         hosts.sort_by_cached_key(Host::to_string);
+        let sizes = [hosts.len(), ports.len(), methods.len(), patterns.len() + rules().count()];
+        if sizes.into_iter().fold(1, usize::saturating_mul) > MOST_STEPS {
+            let words = "changes the rules, which are too many to compare".into();
+            return found.push(note(words, &self.rules.first().unwrap_or(&base.rules[0]).origin));
+        }
 
         for (host, &port) in hosts.iter().flat_map(|host| ports.iter().map(move |p| (host, p))) {
             // A rule on an address also binds the names that lead to it, listed or not.

@@ -234,6 +234,13 @@ fn a_hostile_config_file_is_refused_cheaply() {
         (format!("tools: [{}]", "a,".repeat(500_000)), "too many values"),
         (format!("tools: {}{}", "[".repeat(65), "]".repeat(65)), "limit of 64 levels"),
         (format!("tools: {}", "[".repeat(500_000)), "limit"),
+        (
+            format!(
+                "jail: {{filesystem: {{deny_read: [{}]}}}}",
+                format!("'{}',", "{a,b}".repeat(8)).repeat(5000)
+            ),
+            "spelt out",
+        ),
         ("tools: &a [*a]".into(), "its own anchor"),
         ((0..50_000).map(|n| format!("k{n}: 1\n")).collect(), "more than these 100 problems"),
     ] {

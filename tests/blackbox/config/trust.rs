@@ -91,6 +91,17 @@ fn narrowing_needs_none() {
 }
 
 #[test]
+fn rules_too_many_to_compare_count_as_widening() {
+    let project = Project::new();
+    let rules: String =
+        (1..5000).map(|n| format!("{{host: h{n}.a.test, ports: [{n}]}},")).collect();
+    project.write("vis.yml", format!("jail: {{network: {{rules: [{rules}]}}}}"));
+    project.cli("policy").ok();
+    project.global_config(STRICT);
+    project.cli("policy").exits(2).says("too many to compare");
+}
+
+#[test]
 fn approval_pins_the_path_and_the_three_blocks() {
     let project = Project::new();
     project.write("~/data/file", "content");
