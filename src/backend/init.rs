@@ -115,6 +115,11 @@ impl Init {
         self.pid
     }
 
+    /// Sends what only this kind of init needs to know. `set_up` reports any failure.
+    pub(super) fn brief(&self, message: &impl serde::Serialize) {
+        let _ = self.keeper.0.send(message);
+    }
+
     /// Has the init build the jail. Gives the descriptors that it answers with.
     pub(super) fn set_up(
         &mut self,

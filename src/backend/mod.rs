@@ -6,6 +6,7 @@ mod layout;
 #[cfg(target_os = "linux")]
 mod linux;
 pub(crate) mod protocol;
+mod seatbelt;
 mod unconfined;
 
 use std::ffi::OsStr;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::init::Init;
 use self::init::Start;
 use self::protocol::Setup;
+pub(crate) use self::seatbelt::Seatbelt;
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
@@ -37,23 +39,26 @@ pub enum Backend {
     Namespaces,
     /// The same, with the namespaces made by bubblewrap.
     Bwrap,
+    /// The sandbox of macOS.
+    Seatbelt,
 }
 
 impl Backend {
     /// Every backend, in the order in which they are tried.
-    pub const ALL: &[Self] = &[Self::Namespaces, Self::Bwrap];
+    pub const ALL: &[Self] = &[Self::Namespaces, Self::Bwrap, Self::Seatbelt];
 
     /// The name that `--backend` takes.
     pub fn name(self) -> &'static str {
         match self {
             Self::Namespaces => "namespaces",
             Self::Bwrap => "bwrap",
+            Self::Seatbelt => "seatbelt",
         }
     }
 
     /// Whether this operating system could have the backend at all.
     pub fn is_native(self) -> bool {
-        cfg!(target_os = "linux")
+        std::env::consts::OS == if self == Self::Seatbelt { "macos" } else { "linux" }
     }
 
     /// What the backend would be given for this policy, as text. It works on any system.
@@ -61,6 +66,9 @@ impl Backend {
     /// The namespaces backend does what the bubblewrap arguments say, so it renders as those.
     pub fn render(self, policy: &Policy) -> Result<String, Error> {
         let plan = Plan::new(policy, &Observer::default())?;
+        if self == Self::Seatbelt {
+            return seatbelt::render(policy, plan);
+        }
         Ok(bwrap_arguments::render(&plan.layout, usize::MAX).to_text())
     }
 
@@ -82,7 +90,6 @@ impl Backend {
             (Self::Namespaces, None) => linux::namespaces::start(program)?,
             #[cfg(target_os = "linux")]
             (Self::Bwrap, None) => linux::bwrap::start(program, plan, &mut setup.layout)?,
-            #[cfg(not(target_os = "linux"))]
             _ => {
                 return Err(Error::Unenforceable {
                     what: format!("a jail with the {self} backend on this operating system"),
@@ -155,6 +162,8 @@ pub(crate) fn become_init(role: &OsStr, launcher: OwnedFd) -> ! {
     let launcher = launcher.into();
     match role.to_str().unwrap_or_default() {
         unconfined::ROLE => drop(unconfined::run_init(&launcher)),
+        seatbelt::init::ROLE => drop(seatbelt::init::run(&launcher)),
+        seatbelt::init::SUPERVISOR_ROLE => drop(seatbelt::init::run_supervisor(&launcher)),
         #[cfg(target_os = "linux")]
         linux::namespaces::ROLE => linux::init::run(linux::init::Builder::Init, launcher),
         #[cfg(target_os = "linux")]

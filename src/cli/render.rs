@@ -22,11 +22,14 @@ pub struct Args {
 enum Format {
     /// The arguments for bubblewrap. Landlock and seccomp are applied inside it
     Bwrap,
+    /// The profile for the sandbox of macOS
+    Seatbelt,
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let backend = match args.format {
         Format::Bwrap => Backend::Bwrap,
+        Format::Seatbelt => Backend::Seatbelt,
     };
     style::print(backend.render(&args.policy.load()?)?)?;
     Ok(ExitCode::SUCCESS)

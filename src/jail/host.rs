@@ -9,19 +9,24 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+#[cfg(target_os = "linux")]
 use rustix::net::{AddressFamily, SocketType};
 
 use super::command::Invocation;
 use super::{Cause, Description, JailBuilder, Place, stdio, supplied};
 use crate::backend::protocol::{Request, Setup};
-use crate::backend::{self, Init, Job};
-use crate::egress::{Doorway, Egress, JailSockets, Serving};
+use crate::backend::{self, Init, Job, Seatbelt};
+#[cfg(target_os = "linux")]
+use crate::egress::{Doorway, JailSockets};
+use crate::egress::{Egress, HostProxy};
 use crate::error::Step;
 use crate::events::{Event, Limit, Observer};
 use crate::plan::layout::{Cover, CoverKind, GrantKind};
 use crate::plan::{Enforcer, Plan, Watch};
 use crate::policy::Policy;
-use crate::process::channel::{Channel, exactly};
+use crate::process::channel::Channel;
+#[cfg(target_os = "linux")]
+use crate::process::channel::exactly;
 use crate::process::limits::Guard;
 use crate::process::protocol::{Order, ProcessLimits, Spawn};
 use crate::process::raise_open_files_limit;
@@ -44,9 +49,16 @@ pub(super) struct Host {
 
 #[derive(Default)]
 struct Services {
-    egress: Option<Serving>,
+    egress: Option<Proxy>,
     watch: Option<Watch>,
     guard: Option<Guard>,
+}
+
+/// Serves the jail's network, from one of its own or on the host's loopback.
+enum Proxy {
+    #[cfg(target_os = "linux")]
+    Inside(crate::egress::Serving),
+    OnHost(HostProxy),
 }
 
 /// What the services use to act on the jail.
@@ -74,11 +86,23 @@ impl Host {
         let limits = process_limits(&policy);
         policy.warnings.iter().for_each(|warning| observer.warn(warning));
         let mut plan = Plan::new(&policy, &observer)?;
+        let is_seatbelt = candidates[0] == Backend::Seatbelt && Backend::Seatbelt.is_native();
+        let seatbelt =
+            is_seatbelt.then(|| Seatbelt::new(&policy, &mut plan, &program)).transpose()?;
         plan.prepare(&observer)?;
         let plan = Arc::new(plan);
         let values = environment::Cache::default();
         let credentials = environment::credentials(&policy, &plan, &values, &observer);
         let mut egress = Egress::new(&policy, &plan, credentials, hooks, observer.clone())?;
+        if let Some(seatbelt) = seatbelt {
+            if trace {
+                observer.warn("Seatbelt reports refused files only to the system's log");
+            }
+            let (init, proxy, variables) = seatbelt.start(&policy, &plan, egress, limits)?;
+            let confinement = Some((Backend::Seatbelt, plan.clone()));
+            let host = Self::new(confinement, policy, values, variables, init, observer);
+            return host.start_services(&plan, Proxy::OnHost(proxy)).map(|()| host);
+        }
         let layout = supplied::add_files(plan.layout.clone(), egress.take_files());
 
         let job = |early| {
@@ -87,11 +111,10 @@ impl Host {
         };
         let (backend, init, doorway) = first_that_builds(&candidates, early, job)?;
 
-        let mut own_variables = egress.variables();
-        own_variables.push(("VIS_JAIL".into(), "1".into()));
+        let own_variables = egress.variables();
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
-        host.start_services(&plan, egress, doorway, trace)?;
+        host.start_services(&plan, host.serve_inside(&plan, egress, doorway, trace)?)?;
         Ok(host)
     }
 
@@ -109,11 +132,12 @@ impl Host {
         confinement: Option<(Backend, Arc<Plan>)>,
         policy: Policy,
         values: environment::Cache,
-        own_variables: Variables,
+        mut own_variables: Variables,
         init: Init,
         observer: Observer,
     ) -> Self {
         let (backend, plan) = confinement.unzip();
+        own_variables.extend(backend.map(|_| ("VIS_JAIL".into(), "1".into())));
         let workspace = policy.workspace().map(Into::into);
         Self {
             description: Description { backend, workspace, pid: std::process::id() },
@@ -126,13 +150,25 @@ impl Host {
         }
     }
 
-    fn start_services(
+    #[cfg(not(target_os = "linux"))]
+    fn serve_inside(
+        &self,
+        _: &Arc<Plan>,
+        _: Egress,
+        _: Vec<OwnedFd>,
+        _: bool,
+    ) -> Result<Proxy, Error> {
+        unreachable!("only Linux builds a jail that has a network of its own")
+    }
+
+    #[cfg(target_os = "linux")]
+    fn serve_inside(
         &self,
         plan: &Arc<Plan>,
         egress: Egress,
         doorway: Vec<OwnedFd>,
         trace: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<Proxy, Error> {
         let warden = &self.warden;
         let [proxy, resolver, notifications] =
             exactly(doorway).step(|| "reach the jail's network")?;
@@ -144,8 +180,11 @@ impl Host {
             other_calls: trace
                 .then(|| crate::process::trace::tracer(plan.clone(), warden.observer.clone())),
         };
-        let egress = Some(egress.serve(doorway).step(|| "start the proxy")?);
+        egress.serve(doorway).map(Proxy::Inside).step(|| "start the proxy")
+    }
 
+    fn start_services(&self, plan: &Arc<Plan>, proxy: Proxy) -> Result<(), Error> {
+        let (warden, egress) = (&self.warden, Some(proxy));
         let killer = Arc::clone(warden);
         let exceeded = move |limit, value| killer.kill(Cause::Limit { limit, value });
         let guard = Guard::start(&self.policy.limits, warden.init.pid(), exceeded);
@@ -264,7 +303,12 @@ impl Place for Host {
         self.warden.init.end();
         drop(guard);
         watch.into_iter().for_each(Watch::finish);
-        egress.iter().for_each(Serving::finish);
+        match egress {
+            #[cfg(target_os = "linux")]
+            Some(Proxy::Inside(serving)) => serving.finish(),
+            Some(Proxy::OnHost(proxy)) => proxy.finish(),
+            None => {}
+        }
     }
 }
 
@@ -325,6 +369,7 @@ impl Enforcer for Warden {
     }
 }
 
+#[cfg(target_os = "linux")]
 impl JailSockets for Warden {
     fn socket(&self, family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
         let request = Request::Socket { family: family.as_raw(), kind: kind.as_raw() };

@@ -11,6 +11,7 @@ mod keychain;
 pub(crate) mod layout;
 mod private;
 pub mod profiles;
+pub(crate) mod relocate;
 pub(crate) mod resolve;
 mod roots;
 mod scan;
@@ -25,6 +26,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+pub(crate) use private::unique_name;
 pub use private::{clean, forget_writable};
 pub use verdict::{Action, Verdict, why};
 pub(crate) use watch::{Enforcer, Watch};

@@ -152,7 +152,7 @@ fn provide(path: &Path, needed: &Needed) -> io::Result<()> {
 }
 
 /// A name that no other launch is using, in this process or another.
-pub(super) fn unique_name(stem: &str) -> String {
+pub(crate) fn unique_name(stem: &str) -> String {
     let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), stem);
     format!("{stem}-{random:016x}")
 }

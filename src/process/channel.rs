@@ -28,7 +28,12 @@ pub(crate) struct Channel(UnixStream);
 
 impl Channel {
     pub(crate) fn pair() -> io::Result<(Self, Self)> {
-        UnixStream::pair().map(|(near, far)| (Self(near), Self(far)))
+        let (near, far) = UnixStream::pair()?;
+        #[cfg(target_os = "macos")]
+        for end in [&near, &far] {
+            rustix::net::sockopt::set_socket_nosigpipe(end, true)?;
+        }
+        Ok((Self(near), Self(far)))
     }
 
     pub(crate) fn send(&self, message: &impl Serialize) -> io::Result<()> {
@@ -77,6 +82,10 @@ impl Channel {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
                 descriptors.extend(rights);
             }
+        }
+        #[cfg(target_os = "macos")]
+        for descriptor in &descriptors {
+            rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC)?;
         }
         (&self.0).read_exact(&mut header[received.bytes..])?;
         let length = u32::from_le_bytes(header) as usize;

@@ -4,11 +4,44 @@ use std::collections::HashSet;
 
 use rustix::process::{Pid, WaitOptions};
 
+#[cfg(target_os = "macos")]
+use crate::sys::darwin::{self, children};
 use crate::sys::process::kill;
 
 /// Every process below `root`, parents first.
 pub(crate) fn descendants(root: Pid) -> Vec<Pid> {
-    with_descendants(children(root))
+    with_descendants(adopted(root))
+}
+
+/// The children of an init, orphans included.
+#[cfg(target_os = "linux")]
+fn adopted(init: Pid) -> Vec<Pid> {
+    children(init)
+}
+
+/// macOS gives orphans to `launchd`.
+#[cfg(target_os = "macos")]
+fn adopted(init: Pid) -> Vec<Pid> {
+    let marked: HashSet<_> = marked(init).into_iter().collect();
+    let orphans = children(Pid::INIT).into_iter().filter(|pid| marked.contains(pid));
+    children(init).into_iter().chain(orphans).collect()
+}
+
+/// The name that only the Seatbelt profile of this init's jail allows.
+pub(crate) fn mark(init: Pid) -> String {
+    format!("vis-jail.{init}")
+}
+
+/// Every process that has an init's mark. With no sandbox, any name would be allowed.
+#[cfg(target_os = "macos")]
+pub(crate) fn marked(init: Pid) -> Vec<Pid> {
+    let name = |suffix| std::ffi::CString::new(mark(init) + suffix).unwrap_or_default();
+    let (own, other) = (name(""), name(".not"));
+    let has_it = |&pid: &Pid| {
+        darwin::may_look_up(pid, &other) == Some(false)
+            && darwin::may_look_up(pid, &own) == Some(true)
+    };
+    darwin::processes().into_iter().filter(has_it).collect()
 }
 
 fn with_descendants(mut found: Vec<Pid>) -> Vec<Pid> {
@@ -34,7 +67,7 @@ fn children(parent: Pid) -> Vec<Pid> {
 /// Kills one of this process's commands, the orphans of its session, and all that is below them.
 pub(super) fn kill_command(command: Pid) {
     let session = rustix::process::getsid(Some(command)).ok();
-    let mut roots = INIT.get().copied().map(children).unwrap_or_default();
+    let mut roots = INIT.get().copied().map(adopted).unwrap_or_default();
     let this = rustix::process::getpid();
     roots.retain(|&pid| {
         pid != this && pid != command && rustix::process::getsid(Some(pid)).ok() == session
@@ -45,11 +78,14 @@ pub(super) fn kill_command(command: Pid) {
     kill(-command.as_raw_pid(), libc::SIGKILL);
 }
 
-/// Kills everything below this process, which is an init.
+/// Kills everything below the init, but this process.
 pub(super) fn kill_all() {
     match rustix::process::getpid() {
         Pid::INIT => kill(-1, libc::SIGKILL),
-        this => kill_found(|| descendants(this)),
+        this => kill_found(|| {
+            let found = descendants(*INIT.get().unwrap_or(&this));
+            found.into_iter().filter(|pid| *pid != this).collect()
+        }),
     }
 }
 
@@ -72,14 +108,41 @@ static INIT: std::sync::OnceLock<Pid> = std::sync::OnceLock::new();
 
 /// Makes this process the one that adopts orphans.
 pub(crate) fn adopt_orphans() -> std::io::Result<()> {
-    let this = *INIT.get_or_init(rustix::process::getpid);
+    serve_under(rustix::process::getpid());
     #[cfg(target_os = "linux")]
-    rustix::process::set_child_subreaper(Some(this))?;
+    rustix::process::set_child_subreaper(INIT.get().copied())?;
     Ok(())
+}
+
+/// Names the init of a supervisor that is not the init itself.
+pub(crate) fn serve_under(init: Pid) {
+    let _ = INIT.set(init);
+}
+
+/// Kills what has this init's mark. A process that forks and exits between the listing and the
+/// question leaves a child that is not listed, so it takes a round with no new process to be sure.
+#[cfg(target_os = "macos")]
+fn end_marked() {
+    // On a busy machine there may be no such round.
+    const MOST_EMPTY_ROUNDS: usize = 50;
+    let mut empty_rounds = 0;
+    while empty_rounds < MOST_EMPTY_ROUNDS {
+        let before: HashSet<_> = darwin::processes().into_iter().collect();
+        let found = marked(rustix::process::getpid());
+        if found.is_empty() && darwin::processes().iter().all(|pid| before.contains(pid)) {
+            return;
+        }
+        // A zombie has no threads, and is listed until its parent looks.
+        let alive = found.iter().any(|pid| darwin::threads(*pid).is_some());
+        empty_rounds = if alive { 0 } else { empty_rounds + 1 };
+        found.iter().for_each(|pid| kill(pid.as_raw_pid(), libc::SIGKILL));
+    }
 }
 
 /// In an init with no PID namespace: kills and reaps everything below it.
 pub(crate) fn end_all() {
+    #[cfg(target_os = "macos")]
+    end_marked();
     // Whatever slips through is adopted when its parent dies, and found in the next round.
     loop {
         match rustix::process::wait(WaitOptions::NOHANG) {

@@ -3,6 +3,8 @@
 
 #[cfg(target_os = "linux")]
 pub(crate) mod confine;
+#[cfg(target_os = "macos")]
+pub(crate) mod darwin;
 pub(crate) mod entry;
 #[cfg(target_os = "linux")]
 pub(crate) mod namespace;
@@ -10,10 +12,12 @@ pub(crate) mod namespace;
 pub(crate) mod notify;
 pub(crate) mod process;
 pub(crate) mod readiness;
+#[cfg(target_os = "linux")]
 mod release;
 pub(crate) mod signals;
 pub(crate) mod spawn;
 
+#[cfg(target_os = "linux")]
 pub(crate) use release::release_later;
 
 /// Turns the C convention, -1 and `errno`, into a result.

@@ -54,9 +54,9 @@ pub(super) fn close_on_exec_from(first: c_int) -> io::Result<()> {
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn close_on_exec_from(first: c_int) -> io::Result<()> {
-    // SAFETY: only reads the table's size, and sets a flag on descriptors.
+    // SAFETY: only sets a flag on descriptors.
     unsafe {
-        for descriptor in first..libc::getdtablesize() {
+        for descriptor in first..super::darwin::descriptor_bound() {
             libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
         }
     }

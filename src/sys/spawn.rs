@@ -220,8 +220,9 @@ impl Child<'_> {
             match execute(candidate, &self.arguments[1..]) {
                 libc::ENOENT | libc::ENOTDIR => {}
                 // A folder on `PATH` that cannot be searched hides no program.
-                libc::EACCES if rustix::fs::stat(candidate.as_c_str()).is_err() => {}
-                libc::EACCES => answer = libc::EACCES,
+                // Seatbelt refuses with EPERM.
+                libc::EACCES | libc::EPERM if rustix::fs::stat(candidate.as_c_str()).is_err() => {}
+                libc::EACCES | libc::EPERM => answer = libc::EACCES,
                 libc::ENOEXEC => {
                     self.arguments[1].set(candidate.as_ptr());
                     return execute(c"/bin/sh", &self.arguments);

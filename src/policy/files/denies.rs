@@ -128,6 +128,11 @@ impl Denies {
         rules.filter(|&rule| self.denies(rule)).max_by_key(|&rule| self.rules[rule].denial)
     }
 
+    /// What is left of each pattern here, in the order of the rules.
+    pub(crate) fn remaining(&self, at: &Position) -> impl Iterator<Item = (&DenyRule, &[Segment])> {
+        at.progress.iter().map(|&(rule, done)| (&self.rules[rule], &self.segments(rule)[done..]))
+    }
+
     /// The position as it matters where nothing can be written anyway.
     pub(crate) fn for_reading(&self, at: &Position) -> Position {
         let reads = |&&(rule, _): &&Progress| self.rules[rule].denial == Denial::Read;

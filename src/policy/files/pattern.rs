@@ -70,12 +70,16 @@ impl PathPattern {
 
     /// The part before the first wildcard.
     pub(crate) fn fixed_prefix(&self) -> PathBuf {
-        let names = self.segments.iter().map_while(|segment| match segment {
-            Segment::Name(name) => Some(name.as_os_str()),
-            _ => None,
-        });
-        std::iter::once("/".as_ref()).chain(names).collect()
+        fixed_prefix(&self.segments)
     }
+}
+
+pub(crate) fn fixed_prefix(segments: &[Segment]) -> PathBuf {
+    let names = segments.iter().map_while(|segment| match segment {
+        Segment::Name(name) => Some(name.as_os_str()),
+        _ => None,
+    });
+    std::iter::once("/".as_ref()).chain(names).collect()
 }
 
 impl fmt::Display for PathPattern {

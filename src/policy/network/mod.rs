@@ -80,6 +80,21 @@ impl NetworkPolicy {
         self.allowed().iter().any(|entry| entry.value.hosts.is_loopback())
     }
 
+    /// Whether some public host, port or request is refused.
+    pub(crate) fn restricts_hosts(&self) -> bool {
+        self.allowed_domains.is_some() || !self.denied_domains.is_empty() || !self.rules.is_empty()
+    }
+
+    /// The ports that a decision could treat differently from all others.
+    pub(crate) fn named_ports(&self) -> Vec<u16> {
+        let rules = self.rules.iter().map(|rule| &rule.value);
+        let listed = self.allowed().iter().chain(&self.denied_domains).chain(&self.exclude_domains);
+        let patterns = listed.map(|entry| &entry.value).chain(rules.clone().map(|rule| &rule.host));
+        let ruled = rules.flat_map(|rule| rule.ports.iter().flatten().copied());
+        let of_the_host = self.host_ports.iter().map(|port| port.value);
+        patterns.filter_map(|pattern| pattern.port).chain(ruled).chain(of_the_host).collect()
+    }
+
     fn allowed(&self) -> &[Sourced<HostPattern>] {
         self.allowed_domains.as_deref().unwrap_or_default()
     }

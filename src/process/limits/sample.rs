@@ -66,6 +66,24 @@ fn usage(pid: Pid) -> Option<Usage> {
     Some(Usage { pid, threads: field(&status, "Threads:")?, resident })
 }
 
+#[cfg(target_os = "macos")]
+fn usage(pid: Pid) -> Option<Usage> {
+    use crate::sys::darwin::{footprint, threads};
+    Some(Usage { pid, threads: threads(pid)?, resident: footprint(pid)? })
+}
+
+/// macOS charges each page to one process already.
+#[cfg(target_os = "macos")]
+fn share(usage: &Usage) -> Share {
+    let total = crate::sys::darwin::footprint(usage.pid).unwrap_or(usage.resident);
+    Share { total, of_shared_memory: 0 }
+}
+
+#[cfg(target_os = "macos")]
+fn shared_memory_files(_: Pid) -> u64 {
+    0
+}
+
 /// A process that will not show its share is charged for all that it has.
 #[cfg(target_os = "linux")]
 fn share(usage: &Usage) -> Share {
