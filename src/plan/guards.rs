@@ -185,6 +185,7 @@ impl Sources {
             is_unprotected: &|path| self.is_lifted(path),
             found: self.fixed.clone(),
             seen: HashSet::new(),
+            bytes_read: 0,
         };
         self.checkouts.iter().try_for_each(|checkout| explorer.explore(checkout))?;
         let (listed, mut guards, mut seen) = (explorer.found, Guards::default(), HashSet::new());

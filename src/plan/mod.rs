@@ -24,7 +24,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
 pub(crate) use private::unique_name;
 pub use private::{clean, forget_writable};
@@ -66,8 +66,7 @@ pub(crate) struct Plan {
     index: Vec<u8>,
     index_is_new: bool,
     folders_searched: usize,
-    /// When planning began, as seconds and nanoseconds.
-    began: (i64, u32),
+    began: SystemTime,
     relay: Option<Relay>,
     locks: Vec<File>,
 }
@@ -75,7 +74,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// Only looks: it creates nothing and runs nothing.
     pub(crate) fn new(policy: &Policy, observer: &Observer) -> Result<Self, Error> {
-        let began = UNIX_EPOCH.elapsed().unwrap_or_default();
+        let began = SystemTime::now();
         let launcher = &policy.launcher;
         let search_path =
             std::env::split_paths(launcher.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
@@ -154,7 +153,7 @@ impl Plan {
             index_is_new: found.index.is_some(),
             index: found.index.unwrap_or(index),
             folders_searched: found.folders,
-            began: (began.as_secs().cast_signed(), began.subsec_nanos()),
+            began,
             relay,
             locks: Vec::new(),
         })

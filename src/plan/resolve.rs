@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
@@ -133,6 +134,13 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    /// How far a fine timestamp may lag behind the clock, with room to spare.
+    pub(crate) const TICK: Duration = Duration::from_millis(25);
+
+    pub(crate) fn changed(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::new(self.seconds.try_into().ok()?, self.nanoseconds))
+    }
+
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ by platform")]
     pub(crate) fn of(stat: &Stat) -> Self {
         Self {

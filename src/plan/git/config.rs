@@ -5,18 +5,21 @@ use std::io;
 use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::error::{Error, Step};
 use crate::plan::hostile;
 use crate::plan::resolve::{Resolver, Trail};
 
 const MOST_FILES: usize = 100;
+/// For the config files of one repository, with those of its submodules.
+pub(super) const MOST_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(in crate::plan) struct Entry {
     /// In lower case, as the key is.
-    pub section: String,
-    pub subsection: Option<Vec<u8>>,
+    pub section: Arc<str>,
+    pub subsection: Option<Arc<[u8]>>,
     pub key: String,
     /// A key alone means true.
     pub value: Option<Vec<u8>>,
@@ -27,18 +30,21 @@ pub(in crate::plan) struct ConfigFile {
     pub path: PathBuf,
     pub trail: Trail,
     pub entries: Vec<Entry>,
+    pub size: usize,
     /// The file that includes it, by its place in the list.
     pub included_by: Option<usize>,
 }
 
 impl Entry {
     pub(in crate::plan) fn is(&self, section: &str, key: &str) -> bool {
-        self.section == section && self.key == key
+        *self.section == *section && self.key == key
     }
 
     /// The value as a path, which may still be relative.
     pub(in crate::plan) fn path(&self, home: &Path) -> Option<PathBuf> {
-        let path = Path::new(OsStr::from_bytes(self.value.as_deref().filter(|it| !it.is_empty())?));
+        let path = Path::new(OsStr::from_bytes(
+            self.value.as_deref().filter(|it| (1..libc::PATH_MAX as usize).contains(&it.len()))?,
+        ));
         Some(path.strip_prefix("~").map_or_else(|_| path.into(), |rest| home.join(rest)))
     }
 }
@@ -59,28 +65,36 @@ pub(in crate::plan) fn load(
             continue;
         }
         let step = || format!("read the git config {}", path.display());
-        let entries = match trail.is_file().then(|| hostile::read(&trail.real)) {
-            Some(Ok(content)) => parse(&content),
+        let content = match trail.is_file().then(|| hostile::read(&trail.real)) {
+            Some(Ok(content)) => content,
             Some(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
                 Err(error).step(step)?
             }
             _ => Vec::new(),
         };
+        let entries = parse(&content);
         let includes =
             entries.iter().filter(|it| it.is("include", "path") || it.is("includeif", "path"));
         let includes = includes.filter_map(|it| Some(path.parent()?.join(it.path(home)?)));
         queue.extend(includes.map(|included| (included, Some(files.len()))));
-        if files.len() + queue.len() > MOST_FILES {
-            return Err(io::Error::other(format!("it includes more than {MOST_FILES} files")))
-                .step(step);
+        let size = content.len();
+        if files.len() + queue.len() > MOST_FILES || size + total_size(&files) > MOST_BYTES {
+            return Err(io::Error::other(format!(
+                "it includes more than {MOST_FILES} files or 8 MiB"
+            )))
+            .step(step);
         }
-        files.push(ConfigFile { path, trail, entries, included_by });
+        files.push(ConfigFile { path, trail, entries, size, included_by });
     }
     Ok(files)
 }
 
 pub(in crate::plan) fn entries(files: &[ConfigFile]) -> impl Iterator<Item = &Entry> {
     files.iter().flat_map(|file| &file.entries)
+}
+
+pub(super) fn total_size(files: &[ConfigFile]) -> usize {
+    files.iter().map(|file| file.size).sum()
 }
 
 type Bytes<'a> = Peekable<std::iter::Copied<std::slice::Iter<'a, u8>>>;
@@ -93,8 +107,8 @@ pub(in crate::plan) fn parse(content: &[u8]) -> Vec<Entry> {
     while let Some(&next) = bytes.peek() {
         if next == b'[' {
             bytes.next();
-            header.section = name(bytes);
-            header.subsection = bytes.next_if_eq(&b'"').map(|_| subsection(bytes));
+            header.section = name(bytes).into();
+            header.subsection = bytes.next_if_eq(&b'"').map(|_| subsection(bytes).into());
             bytes.next_if_eq(&b']');
         } else if next.is_ascii_alphabetic() {
             let key = name(bytes);

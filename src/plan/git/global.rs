@@ -100,12 +100,12 @@ fn is_named_for_git(path: &Path) -> bool {
 
 fn holds_a_credential(entry: &Entry) -> bool {
     let secret_key = ["token", "password", "secret", "smtppass", "extraheader", "apikey"];
-    let secret_text = |text: &Vec<u8>| {
+    let secret_text = |text: &[u8]| {
         let text = String::from_utf8_lossy(text);
         text.contains("password=")
             || text.starts_with("http") && text.contains('@') && without_credentials(&text) != text
     };
     entry.key == "pass"
         || secret_key.iter().any(|word| entry.key.contains(word))
-        || entry.value.iter().chain(&entry.subsection).any(secret_text)
+        || entry.value.as_deref().into_iter().chain(entry.subsection.as_deref()).any(secret_text)
 }

@@ -1,7 +1,9 @@
 //! Lists what the host's git would run or obey in a repository, its worktrees and its submodules.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::config::{self, ConfigFile};
@@ -33,6 +35,7 @@ pub(in crate::plan) struct Explorer<'a> {
     pub is_unprotected: &'a dyn Fn(&Path) -> bool,
     pub found: Vec<Listed>,
     pub seen: HashSet<PathBuf>,
+    pub bytes_read: usize,
 }
 
 enum Place {
@@ -56,14 +59,26 @@ impl Explorer<'_> {
                 Place::Modules(folder) => self.modules(&folder, &mut places),
             }
             visited += 1;
-            if visited + self.found.len() > MOST_PATHS {
-                let cause =
-                    io::Error::other(format!("it has more than {MOST_PATHS} paths to protect"));
-                return Err(cause)
-                    .step(|| format!("protect the git repository in {}", checkout.display()));
-            }
+            self.stay_within_limits(visited, checkout)?;
         }
         Ok(())
+    }
+
+    /// A jail may have built this repository to keep the next launcher busy.
+    fn stay_within_limits(&self, more_paths: usize, place: &Path) -> Result<(), Error> {
+        if self.found.len() + more_paths <= MOST_PATHS && self.bytes_read <= config::MOST_BYTES {
+            return Ok(());
+        }
+        let cause = format!("it has more than {MOST_PATHS} paths to protect, or 8 MiB of config");
+        Err(io::Error::other(cause))
+            .step(|| format!("protect the git repository at {}", place.display()))
+    }
+
+    fn load(&mut self, path: PathBuf) -> Result<Vec<ConfigFile>, Error> {
+        self.stay_within_limits(0, &path)?;
+        let files = config::load(self.resolver, self.home, vec![path])?;
+        self.bytes_read += config::total_size(&files);
+        Ok(files)
     }
 
     fn note(&mut self, path: PathBuf, what: &'static str, duty: Duty) {
@@ -96,7 +111,7 @@ impl Explorer<'_> {
         if !self.seen.insert(common.into()) {
             return Ok(());
         }
-        let mut files = config::load(self.resolver, self.home, vec![common.join("config")])?;
+        let mut files = self.load(common.join("config"))?;
         let mut checkouts: Vec<_> =
             checkout.into_iter().chain(configured_checkout(&files, common)).collect();
         checkouts.extend(common.parent().filter(|_| common.ends_with(".git")).map(Path::to_owned));
@@ -114,11 +129,7 @@ impl Explorer<'_> {
         let per_worktree = config::entries(&files).any(|it| it.is("extensions", "worktreeconfig"));
         for gitdir in &gitdirs {
             if per_worktree {
-                files.extend(config::load(
-                    self.resolver,
-                    self.home,
-                    vec![gitdir.join("config.worktree")],
-                )?);
+                files.extend(self.load(gitdir.join("config.worktree"))?);
             }
             places.extend(self.subfolders(&gitdir.join("modules")).into_iter().map(Place::Modules));
         }
@@ -136,7 +147,10 @@ impl Explorer<'_> {
             .filter_map(|it| it.path(self.home))
             .collect();
         for checkout in checkouts {
-            hooks.iter().for_each(|folder| self.hooks(checkout.join(folder)));
+            for folder in &hooks {
+                self.stay_within_limits(0, common)?;
+                self.hooks(checkout.join(folder));
+            }
             // With `.git` spoilt, git would take a folder that has this for a bare repository.
             self.note(checkout.join("HEAD"), REDIRECT, Duty::Obeyed);
             self.submodules(&checkout, common, &files, places)?;
@@ -147,8 +161,10 @@ impl Explorer<'_> {
 
     fn hooks(&mut self, folder: PathBuf) {
         // A hook is often a link to a script in the checkout.
-        let hooks = hostile::entries(&folder)
-            .filter(|it| !it.file_name().as_encoded_bytes().ends_with(b".sample"));
+        let hooks = hostile::entries(&folder).filter(|it| {
+            could_be_a_hook(it.file_name().as_bytes())
+                || it.file_type().is_ok_and(|it| it.is_symlink())
+        });
         for hook in hooks.filter(|it| it.file_type().is_ok_and(|it| !it.is_dir())) {
             self.note(hook.path(), HOOKS, Duty::Obeyed);
         }
@@ -167,15 +183,25 @@ impl Explorer<'_> {
         settings: &[ConfigFile],
         places: &mut Vec<Place>,
     ) -> Result<(), Error> {
-        let listed = config::load(self.resolver, self.home, vec![checkout.join(".gitmodules")])?;
+        let listed = self.load(checkout.join(".gitmodules"))?;
+        let known = config::entries(settings).filter(|it| &*it.section == "submodule");
+        let known: HashSet<_> = known.map(|it| &it.subsection).collect();
         for module in config::entries(&listed).filter(|it| it.is("submodule", "path")) {
             let Some(folder) = module.path(self.home).map(|path| checkout.join(path)) else {
                 continue;
             };
             // Only a submodule that the config knows can be checked out in earnest.
-            let expected = (self.is_unprotected)(&common.join("config"))
-                || config::entries(settings)
-                    .any(|it| it.section == "submodule" && it.subsection == module.subsection);
+            let expected =
+                (self.is_unprotected)(&common.join("config")) || known.contains(&module.subsection);
+            // Git would reuse a directory of this name, hooks and all.
+            let name = OsStr::from_bytes(module.subsection.as_deref().unwrap_or_default());
+            let gitdir = common.join("modules").join(name);
+            if name.len() < libc::PATH_MAX as usize && self.resolver.follow(&gitdir).is_absent() {
+                match expected {
+                    true => self.note(gitdir, "git obeys the config and hooks in it", Duty::Report),
+                    false => self.note(gitdir, HOOKS, Duty::Obeyed),
+                }
+            }
             let dot_git = folder.join(".git");
             if self.resolver.follow(&dot_git).kind.is_none() {
                 self.note(dot_git, REDIRECT, if expected { Duty::Inspect } else { Duty::Obeyed });
@@ -214,6 +240,11 @@ impl Explorer<'_> {
             }
         }
     }
+}
+
+/// Git's hooks are `update` and names such as `pre-commit`, with no dot.
+fn could_be_a_hook(name: &[u8]) -> bool {
+    name == b"update" || name.contains(&b'-') && !name.contains(&b'.')
 }
 
 /// Where `core.worktree` says that the checkout is, as it does in a submodule.

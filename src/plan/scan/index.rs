@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
@@ -76,13 +76,8 @@ pub(super) fn entries(entries: &[u8]) -> impl Iterator<Item = (&OsStr, FileType)
 /// Timestamps move in ticks, so a second change within the tick of the first would leave the
 /// ctime as it is. Only a folder whose tick was over before the walk began may be remembered.
 pub(super) fn has_settled(stamp: &Stamp, walk_began: SystemTime) -> bool {
-    let tick =
-        if stamp.nanoseconds == 0 { Duration::from_secs(3) } else { Duration::from_millis(25) };
-    let changed =
-        u64::try_from(stamp.seconds).map(|seconds| Duration::new(seconds, stamp.nanoseconds));
-    changed.is_ok_and(|changed| {
-        walk_began.duration_since(UNIX_EPOCH).is_ok_and(|now| changed + tick < now)
-    })
+    let tick = if stamp.nanoseconds == 0 { Duration::from_secs(3) } else { Stamp::TICK };
+    stamp.changed().is_some_and(|it| walk_began.duration_since(it).is_ok_and(|age| age > tick))
 }
 
 /// Network, FUSE and FAT file systems do not keep a true ctime.
@@ -118,7 +113,7 @@ mod tests {
             nanoseconds,
             has_other_names: false,
         };
-        let now = UNIX_EPOCH + Duration::new(1000, 500_000_000);
+        let now = SystemTime::UNIX_EPOCH + Duration::new(1000, 500_000_000);
         assert!(has_settled(&stamp(1000, 400_000_000), now));
         assert!(!has_settled(&stamp(1000, 495_000_000), now));
         assert!(!has_settled(&stamp(999, 0), now), "whole seconds suggest a coarse clock");

@@ -94,17 +94,6 @@ impl Keeper {
 
     /// Covers what a scan has found. `arrived` says that all of it is new.
     pub(super) fn absorb(&mut self, outcome: Outcome, arrived: bool) {
-        let is_new = |path: &PathBuf| {
-            let covers = &self.plan.layout.covers;
-            let since_launch = |it: Stamp| (it.seconds, it.nanoseconds) > self.plan.began;
-            arrived
-                || path.ancestors().all(|above| {
-                    !covers
-                        .binary_search_by(|it| it.path.as_path().cmp(above))
-                        .is_ok_and(|at| covers[at].kind != CoverKind::Pinned)
-                })
-                || path.is_file() && Stamp::at(path).is_some_and(since_launch)
-        };
         let matches = outcome
             .wanted
             .iter()
@@ -112,7 +101,7 @@ impl Keeper {
             .map(|it| it.path.clone());
         let matches: Vec<_> = matches.collect();
         self.cover(outcome.wanted);
-        let fresh: Vec<_> = matches.into_iter().filter(is_new).collect();
+        let fresh: Vec<_> = matches.into_iter().filter(|it| self.is_new(it, arrived)).collect();
         fresh.into_iter().for_each(|path| self.report(path));
 
         let mut added = Vec::new();
@@ -128,6 +117,21 @@ impl Keeper {
         }
         self.has_new_guards |= !added.is_empty();
         self.check(added, false);
+    }
+
+    /// A file whose folder was only renamed is not new.
+    fn is_new(&self, path: &Path, arrived: bool) -> bool {
+        let covers = &self.plan.layout.covers;
+        let is_covered = |path: &Path| {
+            let place = covers.binary_search_by(|it| it.path.as_path().cmp(path));
+            place.is_ok_and(|at| covers[at].kind != CoverKind::Pinned)
+        };
+        let changed = Stamp::at(path).and_then(|it| it.changed());
+        if arrived || !path.ancestors().any(is_covered) {
+            changed.is_some_and(|it| it + Stamp::TICK > self.plan.began)
+        } else {
+            path.is_file() && changed.is_some_and(|it| it > self.plan.began)
+        }
     }
 
     /// The host's new config may name other hooks, includes or submodules.

@@ -141,6 +141,14 @@ fn submodules_can_commit_and_are_protected(project: &Project) {
     project.unjailed("git submodule -q deinit -f libs/a").ok();
     project.jailed("git init -q /tmp/r && cp -r /tmp/r/.git libs/a/; true").says("moved aside");
     assert!(!project.path("libs/a/.git").exists());
+
+    // The host can still initialise it while a jail runs.
+    project.unjailed("rm -rf libs/a/.git* .git/modules && git update-index --cacheinfo 160000,$(git -C ../library rev-parse HEAD),libs/a").ok();
+    project.jailed("mkdir -p .git/modules/libs/a").says("moved aside");
+    let session = Session::start(project);
+    project.unjailed("git submodule -q update --init").ok();
+    assert!(!session.end().contains("moved aside"));
+    project.unjailed("git -C libs/a log").ok();
 }
 
 fn a_planted_dot_git_grants_nothing(project: &Project) {
