@@ -42,14 +42,13 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     )?;
     style::print(printable(format!("Wrote {}, and {SCHEMA} for editors.", style::short(&file))))?;
 
-    // The new file is the user's own word, but approval covers all of a project's files at once.
-    match loader.review() {
-        Ok(review) if review.files().eq([&*file]) && review.new_workspace().is_none() => {
-            review.approve()?
-        }
-        Ok(review) if review.widenings().is_empty() => {}
-        Ok(_) => style::print("To approve the project's config, run: vis-jail trust")?,
-        Err(error) => return Err(error.into()),
+    // Approving it now spares a question when a flag later adds to its allowlist. But approval
+    // covers all of a project's files, and the user has seen nothing that they widen.
+    let review = loader.review()?;
+    if !review.widenings().is_empty() {
+        style::print("To see and approve what the project's config widens, run: vis-jail trust")?;
+    } else if review.files().eq([&*file]) && review.new_workspace().is_none() {
+        review.approve()?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -195,12 +195,7 @@ impl Sources {
             return Ok(());
         }
         self.store = Store::update(&self.launcher.state_dir, |store| {
-            // A link's target may lie in a jail that does not hold the link.
-            let targets = used().filter_map(|file| file.canonicalize().ok());
-            used()
-                .cloned()
-                .chain(targets)
-                .for_each(|file| _ = store.files.entry(file).or_default());
+            used().for_each(|file| store.protect(file));
             lapsed.iter().for_each(|file| _ = store.files.remove(file));
             store.workspaces.extend(picked.cloned());
             store.plain_folders.extend(plain);

@@ -56,6 +56,13 @@ impl Store {
         Ok(outcome)
     }
 
+    /// Records a file as used, and its target, which may lie in a jail that does not hold the link.
+    pub(super) fn protect(&mut self, file: &Path) {
+        for path in file.canonicalize().into_iter().chain([file.to_owned()]) {
+            self.files.entry(path).or_default();
+        }
+    }
+
     pub(super) fn approved(&self, file: &Path) -> Option<&str> {
         self.files.get(file)?.as_deref()
     }

@@ -69,9 +69,10 @@ impl Review {
     /// Stores the approval.
     pub fn approve(&self) -> Result<(), ConfigError> {
         Store::update(&self.state_dir, |store| {
-            let approvals =
-                self.files.iter().map(|(path, digest)| (path.clone(), Some(digest.clone())));
-            store.files.extend(approvals);
+            for (path, digest) in &self.files {
+                store.protect(path);
+                store.files.insert(path.clone(), Some(digest.clone()));
+            }
             if let Some((smaller, larger)) = &self.workspace_change {
                 store
                     .workspaces

@@ -28,6 +28,23 @@ fn a_planted_file_widens_nothing() {
 }
 
 #[test]
+fn a_file_planted_in_another_project_widens_nothing_there() {
+    let project = Project::new();
+    project.global_config(&granting("~/code", "rw"));
+    project.write("~/code/real.yml", "jail: {environment: inherit}");
+    project.unjailed("mkdir -p ~/code/other/.git; ln -s ../real.yml ~/code/other/vis.yml").ok();
+    project.cli("trust --yes -C ../code/other").ok();
+
+    let off = "echo 'jail: {enabled: false}' >";
+    project
+        .jailed(&format!(
+            "cd ../code; ! {off} real.yml && ! rm other/vis.yml && {off} other/vis-jail.yml"
+        ))
+        .ok();
+    project.run(&["-C", "../code/other", "true"]).outcome().exits(2).says("no jail at all");
+}
+
+#[test]
 fn a_planted_exception_lifts_no_deny() {
     let project = Project::new();
     project.write("vis.yml", "jail: {filesystem: {deny_read: [key]}}");
