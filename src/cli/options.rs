@@ -101,8 +101,8 @@ impl PolicyOptions {
             values.iter().cloned().fold(loader, add)
         }
         let mut loader = Loader::new();
-        let switches: [(bool, fn(Loader) -> Loader); 6] = [
-            (self.no_global, Loader::no_global),
+        let switches = [
+            (self.no_global, Loader::no_global as fn(Loader) -> Loader),
             (self.no_project, Loader::no_project),
             (self.vanilla, Loader::vanilla),
             (self.read_only, Loader::read_only),

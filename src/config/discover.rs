@@ -23,6 +23,13 @@ pub(super) fn global_files(home: &Path, problems: &mut Vec<Problem>) -> Vec<Path
     files_in(&home.join(".vis"), GLOBAL_TIERS, problems)
 }
 
+/// The folder that a project file belongs to.
+pub(super) fn project_of(file: &Path) -> &Path {
+    let is_local = |folder: &&Path| folder.file_name().is_some_and(|name| name == ".vis");
+    let folder = file.parent().unwrap_or(file);
+    Some(folder).filter(is_local).and_then(Path::parent).unwrap_or(folder)
+}
+
 fn project_files(folder: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
     let mut files = files_in(folder, PROJECT_TIERS, problems);
     files.extend(files_in(&folder.join(".vis"), LOCAL_TIERS, problems));

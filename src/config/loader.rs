@@ -215,10 +215,7 @@ impl Loader {
         let start =
             named_start.map_or(Ok(launcher.start_dir), |named| discover::real_folder(&named))?;
         Store::update(&launcher.state_dir, |store| {
-            let ours = |file: &Path| {
-                let folder = file.ancestors().skip(1).find(|folder| !folder.ends_with(".vis"));
-                folder.is_some_and(|folder| start.starts_with(folder))
-            };
+            let ours = |file: &Path| start.starts_with(discover::project_of(file));
             let files = store.files.iter_mut().filter(|(file, _)| ours(file));
             files.filter_map(|(file, approved)| approved.take().map(|_| file.clone())).collect()
         })

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::ConfigError;
 use super::sources::Sources;
 use super::store::Store;
 use super::tier::Tier;
+use super::{ConfigError, discover};
 use crate::policy::summary::sha256;
 use crate::policy::{Origin, Policy, Sourced};
 
@@ -54,10 +54,7 @@ impl Review {
 
     /// Names this content wherever it is checked out, for [`Loader::trust`](super::Loader::trust).
     pub fn hash(&self) -> String {
-        let mut top = self.files().next().and_then(Path::parent).unwrap_or(Path::new("/"));
-        if top.ends_with(".vis") {
-            top = top.parent().unwrap_or(top);
-        }
+        let top = self.files().next().map_or(Path::new("/"), discover::project_of);
         let mut bytes = Vec::new();
         for (path, digest) in &self.files {
             let place = path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes();
