@@ -60,7 +60,7 @@ fn measure(
     let mut child = command.stderr(Stdio::null()).spawn().unwrap();
     let ready = BufReader::new(child.stdout.as_mut()?).lines().next().is_some();
     std::thread::sleep(std::time::Duration::from_millis(300));
-    let kib = if is_idle { tree_share(child.id()) } else { field(child.id(), "status", "VmHWM:") };
+    let kib = if is_idle { tree_share(child.id()) } else { field(child.id(), "status", "VmHWM:")? };
     child.wait().unwrap();
     ready.then_some(kib)
 }
@@ -74,11 +74,13 @@ fn tree_share(pid: u32) -> u64 {
     let children: String = threads.map(|thread| read(thread.path().join("children"))).collect();
     let below: u64 =
         children.split_whitespace().map(|child| tree_share(child.parse().unwrap())).sum();
-    field(pid, "smaps_rollup", "Pss:") + below
+    // A process that is not dumpable shows no PSS. Its private memory stands in.
+    let own = field(pid, "smaps_rollup", "Pss:").or_else(|| field(pid, "status", "RssAnon:"));
+    own.unwrap_or(0) + below
 }
 
-fn field(pid: u32, file: &str, name: &str) -> u64 {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+fn field(pid: u32, file: &str, name: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-    value.map_or(0, |value| value.parse().unwrap())
+    value?.parse().ok()
 }

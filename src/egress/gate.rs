@@ -109,6 +109,11 @@ impl Gate {
         self.connections.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
+    /// Whether so many connections are open that their memory counts for more than their speed.
+    pub fn is_crowded(&self) -> bool {
+        MAX_CONNECTIONS - self.connections.available_permits() > 256
+    }
+
     /// Decides on the target as it is written. The dialer checks a name's addresses.
     pub async fn admit<'a>(&'a self, attempt: Attempt<'a>) -> Result<Leave<'a>, Failure> {
         let own = attempt.target.host.address().map(|_| self.resolver.own_addresses());

@@ -1,5 +1,6 @@
 //! The HTTP lane: requests to the proxy, and requests inside tunnels that can be read.
 
+mod batched;
 mod exchange;
 mod headers;
 mod payload;
@@ -29,6 +30,7 @@ use super::lock;
 use super::read_ahead::ReadAhead;
 use super::tunnel::Tunnel;
 use crate::policy::network::Target;
+use batched::Batched;
 use payload::Payload;
 use pool::Links;
 use upstream::Origin;
@@ -145,7 +147,7 @@ impl Session {
             .max_concurrent_streams(1000)
             .auto_date_header(false)
             .serve_connection(
-                TokioIo::new(client),
+                TokioIo::new(Batched::new(client)),
                 service_fn(|request| self.clone().answer(request)),
             )
             .await

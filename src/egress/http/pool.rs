@@ -55,7 +55,7 @@ impl Pool {
         let mut links = lock(&self.0);
         let is_recent = |link: &Link| link.used.is_some_and(|at| at.elapsed() < MAX_REST);
         links.retain(|link| !link.is_closed() && is_recent(link));
-        let at = links.iter().rposition(|link| link.fits(origin, http2))?;
+        let at = links.iter().rposition(|link| link.fits(origin, http2) && link.is_free())?;
         Some(links.remove(at))
     }
 }
@@ -119,7 +119,10 @@ impl Session {
             let unsent = match link.send(Request::from_parts(head, body)).await {
                 Ok(response) => {
                     if !link.is_http2() {
-                        self.links.own.put(link);
+                        // Thousands of idle clients would each keep a connection's buffers alive.
+                        let keeper =
+                            if self.gate.is_crowded() { &self.gate.pool } else { &self.links.own };
+                        keeper.put(link);
                     }
                     return Ok(response);
                 }

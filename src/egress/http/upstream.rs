@@ -12,6 +12,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::batched::Batched;
 use super::payload::Payload;
 use super::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, STREAM_WINDOW, Stream, headers};
 use crate::egress::chain;
@@ -221,7 +222,7 @@ impl Sender {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(4 * MAX_HEAD as u32)
-            .handshake(TokioIo::new(stream))
+            .handshake(TokioIo::new(Batched::new(stream)))
             .await
             .map_err(causes)?;
         tokio::spawn(connection);
