@@ -75,6 +75,7 @@ pub(crate) struct Guards {
     /// Absent paths too.
     pub kept: BTreeMap<PathBuf, Guard>,
     pub(super) reported: Vec<(Listed, Option<Stamp>)>,
+    pub(super) registered_submodules: Vec<PathBuf>,
 }
 
 /// All that is needed to list the guards, at launch and again when the host edits a git config.
@@ -186,9 +187,11 @@ impl Sources {
             found: self.fixed.clone(),
             seen: HashSet::new(),
             bytes_read: 0,
+            registered: Vec::new(),
         };
         self.checkouts.iter().try_for_each(|checkout| explorer.explore(checkout))?;
-        let (listed, mut guards, mut seen) = (explorer.found, Guards::default(), HashSet::new());
+        let mut guards = Guards { registered_submodules: explorer.registered, ..Guards::default() };
+        let (listed, mut seen) = (explorer.found, HashSet::new());
         for listed in listed.iter().filter(|it| seen.insert(it.path.as_os_str())) {
             let liftable =
                 !listed.path.starts_with(self.home.join(".vis")) && listed.duty != Duty::Pin;

@@ -36,6 +36,8 @@ pub(in crate::plan) struct Explorer<'a> {
     pub found: Vec<Listed>,
     pub seen: HashSet<PathBuf>,
     pub bytes_read: usize,
+    /// Where the submodules that the config knows have, or will have, their git files.
+    pub registered: Vec<PathBuf>,
 }
 
 enum Place {
@@ -196,6 +198,9 @@ impl Explorer<'_> {
             // Git would reuse a directory of this name, hooks and all.
             let name = OsStr::from_bytes(module.subsection.as_deref().unwrap_or_default());
             let gitdir = common.join("modules").join(name);
+            if expected {
+                self.registered.extend([gitdir.clone(), folder.join(".git")]);
+            }
             if name.len() < libc::PATH_MAX as usize && self.resolver.follow(&gitdir).is_absent() {
                 match expected {
                     true => self.note(gitdir, "git obeys the config and hooks in it", Duty::Report),

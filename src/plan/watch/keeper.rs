@@ -50,46 +50,52 @@ impl Keeper {
     /// `arrived` says that the paths are new for certain. Otherwise their stamps tell.
     pub(super) fn check(&mut self, paths: Vec<PathBuf>, arrived: bool) {
         let (mut wanted, mut replaced, mut git_config_changed) = (Vec::new(), Vec::new(), false);
-        for path in paths {
-            let Some(guard) = self.guards.kept.get_mut(&path) else { continue };
-            let Response::Cover(kind) = guard.response else {
-                if let Err(error) = move_aside(&path, guard, &self.plan, &self.observer) {
-                    self.give_up(format!(
-                        "cannot move {} aside, and git would obey it: {error}",
-                        path.display()
-                    ));
-                }
-                continue;
-            };
-            let (before, now) = (guard.stamp, Stamp::at(&path));
+        for path in &paths {
+            let Some(guard) = self.guards.kept.get_mut(path) else { continue };
+            let Response::Cover(kind) = guard.response else { continue };
+            let (before, now) = (guard.stamp, Stamp::at(path));
             if now.is_none() || now == before && !arrived {
                 continue;
             }
             guard.stamp = now;
             git_config_changed |= guard.what == repository::CONFIG;
-            let trail = resolve::follow(&path);
-            let keeps_target = kind != CoverKind::Pinned
-                && trail.kind.is_some()
-                && !self.plan.rules.grants.contains_key(&trail.real);
-            wanted.extend(
-                trail.links.into_iter().map(|link| Wanted::new(link.path, CoverKind::Pinned)),
-            );
-            // Only in a writable folder could a link be the jail's way around the cover.
-            let is_plain = trail.real == path;
-            if is_plain || keeps_target && self.plan.rules.is_writable_ground(&path) {
-                wanted.push(Wanted::new(trail.real, kind));
-            } else if kind == CoverKind::Hidden {
-                wanted.push(Wanted::new(path.clone(), kind));
-            }
+            wanted.extend(self.covers_for(path, kind));
             if arrived || before.map(|it| it.inode) != now.map(|it| it.inode) {
-                replaced.push(path);
+                replaced.push(path.clone());
             }
         }
         self.cover(wanted);
         replaced.into_iter().for_each(|path| self.report(path));
-        if git_config_changed && !self.jail_has_ended {
+        // This comes first, since the host's new config may account for what has appeared.
+        if git_config_changed {
             self.list_guards_again();
         }
+        let guards = paths.iter().filter_map(|path| self.guards.kept.get_key_value(path));
+        for (path, guard) in guards.filter(|(_, it)| it.response == Response::MoveAside) {
+            if let Err(error) = move_aside(path, guard, &self.plan, &self.observer) {
+                self.give_up(format!(
+                    "cannot move {} aside, and git would obey it: {error}",
+                    path.display()
+                ));
+            }
+        }
+    }
+
+    /// What is there now may be a link, and then what it leads to needs the cover.
+    fn covers_for(&self, path: &Path, kind: CoverKind) -> Vec<Wanted> {
+        let (trail, rules) = (resolve::follow(path), &self.plan.rules);
+        let pins = trail.links.into_iter().map(|link| Wanted::new(link.path, CoverKind::Pinned));
+        // In a read-only folder the link is the host's, and may name a multi-call binary.
+        let passes_on = kind != CoverKind::Pinned
+            && trail.kind.is_some()
+            && rules.is_writable_ground(path)
+            && !rules.grants.contains_key(&trail.real);
+        let covered = if trail.real == path || passes_on {
+            Some(trail.real)
+        } else {
+            (kind == CoverKind::Hidden).then(|| path.into())
+        };
+        pins.chain(covered.map(|path| Wanted::new(path, kind))).collect()
     }
 
     /// Covers what a scan has found. `arrived` says that all of it is new.
@@ -141,15 +147,12 @@ impl Keeper {
             Err(error) => return self.give_up(error.to_string()),
         };
         // A submodule that the host has just registered is about to get its `.git`.
-        for expected in now.reported {
-            if self
-                .guards
-                .kept
-                .get(&expected.0.path)
-                .is_some_and(|it| it.response == Response::MoveAside)
-            {
-                self.guards.kept.remove(&expected.0.path);
-                self.guards.reported.push(expected);
+        for path in now.registered_submodules {
+            if self.guards.kept.get(&path).is_some_and(|it| it.response == Response::MoveAside) {
+                self.guards.kept.remove(&path);
+                self.guards
+                    .reported
+                    .extend(now.reported.iter().find(|it| it.0.path == path).cloned());
             }
         }
         let mut wanted = Vec::new();
