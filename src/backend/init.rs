@@ -28,6 +28,8 @@ pub(crate) struct Init {
     far_commands: Option<Channel>,
     /// Where the init, or a program that starts it, explains why it died.
     complaints: Option<PipeReader>,
+    /// The jail's mount namespace. Holding it means that the init's exit does not take it down.
+    mounts: Mutex<Option<OwnedFd>>,
 }
 
 /// A channel that threads take turns on, and that can be closed in the middle of a turn.
@@ -106,8 +108,7 @@ impl Init {
             reaped: Once::new(),
             keeper,
             commands,
-            far_commands: Some(far_commands),
-            complaints,
+            far_commands: Some(far_commands), complaints, mounts: Mutex::new(None),
         })
     }
 
@@ -143,6 +144,11 @@ impl Init {
         }
     }
 
+    /// Lets the jail's mounts be taken down in the background, with nobody waiting.
+    pub(super) fn hold_mounts(&mut self, namespace: Option<OwnedFd>) {
+        self.mounts = Mutex::new(namespace);
+    }
+
     pub(crate) fn ask(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
         let (answer, descriptors): (Answer, _) = self.keeper.take(|channel| {
             channel.send(request)?;
@@ -174,6 +180,9 @@ impl Init {
         self.reaped.call_once(|| {
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
+            if let Some(mounts) = self.mounts.lock().unwrap_or_else(PoisonError::into_inner).take() {
+                crate::sys::release_later(vec![mounts]);
+            }
         });
     }
 }

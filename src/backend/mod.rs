@@ -97,7 +97,10 @@ impl Backend {
                 });
             }
         };
-        let doorway = init.set_up(&setup, streams)?;
+        let mut doorway = init.set_up(&setup, streams)?;
+        if matches!(self, Self::Namespaces | Self::Bwrap) {
+            init.hold_mounts(doorway.pop());
+        }
         Ok((init, doorway))
     }
 }

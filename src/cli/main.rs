@@ -1,4 +1,5 @@
 //! The `vis-jail` command. It uses the library's public API alone.
+#![no_main]
 
 mod check;
 mod clean;
@@ -12,6 +13,8 @@ mod policy;
 mod render;
 mod report;
 mod run;
+#[path = "../sys/start.rs"]
+mod start;
 mod style;
 mod trust;
 mod why;
@@ -33,9 +36,17 @@ struct Cli {
     command: Command,
 }
 
+/// The command that agents start thousands of times. It is parsed without building the others.
+#[derive(Parser)]
+#[command(name = "vis-jail")]
+enum Frequent {
+    Run(run::Args),
+}
+
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
+    #[command(flatten)]
+    Frequent(Frequent),
     Shell(run::ShellArgs),
     Start(named::StartArgs),
     Exec(named::ExecArgs),
@@ -54,7 +65,7 @@ enum Command {
 impl Command {
     fn run(self, foreground: Foreground) -> Result<ExitCode, Failure> {
         match self {
-            Self::Run(args) => run::run(args, foreground),
+            Self::Frequent(Frequent::Run(args)) => run::run(args, foreground),
             Self::Shell(args) => run::shell(args, foreground),
             Self::Start(args) => named::start(args),
             Self::Exec(args) => named::exec(args),
@@ -72,20 +83,20 @@ impl Command {
     }
 }
 
-/// Runs before the arguments are parsed, so that the kernel makes namespaces meanwhile.
-fn claim_foreground() -> Result<Foreground, Failure> {
-    if std::env::args_os().nth(1).is_none_or(|command| command != "run" && command != "shell") {
-        return Ok(Foreground::default());
-    }
-    let mut foreground = Foreground::claim()?;
-    foreground.start_early();
-    Ok(foreground)
-}
-
 fn run() -> Result<ExitCode, Failure> {
-    let foreground = claim_foreground()?;
-    match Cli::try_parse() {
-        Ok(cli) => cli.command.run(foreground),
+    let name = std::env::args_os().nth(1).unwrap_or_default();
+    let mut foreground = Foreground::default();
+    if name == "run" || name == "shell" {
+        // The kernel makes namespaces while the arguments and the policy are read.
+        foreground = Foreground::claim()?;
+        foreground.start_early();
+    }
+    let parsed = match name == "run" {
+        true => Frequent::try_parse().map(Command::Frequent),
+        false => Cli::try_parse().map(|cli| cli.command),
+    };
+    match parsed {
+        Ok(command) => command.run(foreground),
         Err(usage) => {
             drop(foreground);
             usage.exit()

@@ -28,7 +28,7 @@ pub(super) struct Covers {
 /// It holds what covers are made from, and second views of the writable grants. A folder that is
 /// a mount point in any view cannot be renamed. Pinning it in the visible one would also make
 /// moving files out of it fail with `EXDEV`.
-struct Vault {
+pub(super) struct Vault {
     top: OwnedFd,
     closed_file: OwnedFd,
     closed_folder: OwnedFd,
@@ -37,9 +37,10 @@ struct Vault {
 }
 
 impl Covers {
-    pub(super) fn new(layout: &Layout) -> Self {
+    /// There is no vault where the init may not mount. Then covers can only be checked.
+    pub(super) fn new(layout: &Layout, vault: Option<Vault>) -> Self {
         let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
-        Self { writable: writable.map(|grant| grant.target.clone()).collect(), vault: None }
+        Self { writable: writable.map(|grant| grant.target.clone()).collect(), vault }
     }
 
     /// A path that has gone, or that is covered already, is left alone.
@@ -101,29 +102,26 @@ impl Covers {
         attach(copy(&place, MountAttrFlags::empty())?, &place)
     }
 
-    /// Makes the vault now, if the host lets the init mount at all.
-    pub(super) fn get_ready(&mut self) {
-        let _ = self.vault();
-    }
-
     fn vault(&mut self) -> io::Result<&mut Vault> {
-        match &mut self.vault {
-            Some(vault) => Ok(vault),
-            empty => Ok(empty.insert(Vault::new().map_err(io::Error::other)?)),
-        }
+        let refusal = "this host gives the jail's init no right to mount";
+        self.vault.as_mut().ok_or_else(|| io::Error::other(refusal))
     }
 }
 
 impl Vault {
-    /// It shows for a moment before it is buried, so it is made before any command runs.
-    fn new() -> io::Result<Self> {
+    /// Makes a vault in a tree that bubblewrap has built.
+    pub(super) fn new() -> io::Result<Self> {
         let top = file_system("tmpfs", &[("mode", "0")], INERT)?;
+        attach(&top, locate(Path::new(VAULT))?)?;
+        Self::bury(top)
+    }
+
+    /// Makes a vault of an empty mount at [`VAULT`].
+    pub(super) fn bury(top: OwnedFd) -> io::Result<Self> {
         write_new(&top, Path::new("file"), 0, &[])?;
         rustix::fs::mkdirat(&top, "folder", Mode::empty())?;
         let closed_file = locate_at(&top, Path::new("file"))?;
         let closed_folder = locate_at(&top, Path::new("folder"))?;
-        let place = locate(Path::new(VAULT))?;
-        attach(&top, &place)?;
         attach(copy(&closed_folder, READ_ONLY)?, &top)?;
         Ok(Self { top, closed_file, closed_folder, views: HashMap::new(), entries: 0 })
     }

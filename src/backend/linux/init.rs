@@ -5,26 +5,28 @@
 //! starts commands, which inherit both at no cost. While the keeper mounts, the supervisor makes
 //! the network. When the process exits, the kernel kills everything in the jail.
 
+use std::fs::File;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::mpsc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::DumpableBehavior;
-use rustix::thread::{CapabilitySet, CapabilitySets, LinkNameSpaceType, UnshareFlags};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
-use super::covers::Covers;
+use super::covers::{Covers, Vault};
+use super::root::{Root, detach_host};
 use super::rules::Rules;
-use super::{root, superuser, system_calls};
+use super::{network, superuser, system_calls};
 use crate::Error;
 use crate::backend::protocol::{Answer, Request, Setup};
-use crate::egress::{PROXY, RESOLVER};
 use crate::error::Step;
 use crate::process::channel::Channel;
 use crate::process::supervisor::Supervisor;
 use crate::process::{raise_open_files_limit, tree};
-use crate::sys::namespace::{add_loopback_address, network_namespace_of, raise_loopback, unshare};
+use crate::sys::namespace::unshare;
 use crate::sys::process::exit_now;
 
 /// Who makes the namespaces and the file tree.
@@ -34,11 +36,16 @@ pub(in crate::backend) enum Builder {
     Bubblewrap,
 }
 
-/// What the supervisor needs from the keeper before it can run commands.
-struct Handover {
-    rules: Rules,
-    commands: Channel,
+/// What the keeper hands the supervisor, in this order.
+struct Handovers {
+    setup: Receiver<Arc<Setup>>,
+    rules: Receiver<Rules>,
+    /// Commands may start once this has come.
+    commands: Receiver<Channel>,
 }
+
+/// The supervisor's progress: first the network's sockets, then seccomp's notifications.
+type Progress = Result<Vec<OwnedFd>, Error>;
 
 /// Returns when the launcher has gone.
 pub(in crate::backend) fn run(builder: Builder, launcher: Channel) {
@@ -49,116 +56,97 @@ pub(in crate::backend) fn run(builder: Builder, launcher: Channel) {
 }
 
 fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
+    let may_mount = match unshare(UnshareFlags::NEWNS) {
+        // Some hosts let bubblewrap pass on no capabilities. Then nothing can be covered later.
+        Err(_) if builder == Builder::Bubblewrap => false,
+        result => result.map(|()| true).step(|| "make a mount namespace")?,
+    };
+    let own_mounts = File::open("/proc/self/ns/mnt").step(|| "open the mount namespace")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .step(|| "hide the init's memory")?;
-    match unshare(UnshareFlags::NEWNS) {
-        // Some hosts let bubblewrap pass on no capabilities. Then nothing can be covered later.
-        Err(_) if builder == Builder::Bubblewrap => {}
-        result => result.step(|| "make a mount namespace")?,
-    }
 
-    let (send_setup, setup_sent) = mpsc::sync_channel(1);
-    let (send_handover, handover_sent) = mpsc::sync_channel(1);
-    let (send_progress, progress) = mpsc::sync_channel(2);
-    let supervise = move || {
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            match confine(builder, &setup_sent, &handover_sent, &send_progress) {
-                Ok((supervisor, commands)) => drop(supervisor.serve(commands)),
-                Err(error) => {
-                    // The keeper reports it, and ends the process.
-                    let _ = send_progress.send(Err(error));
-                    std::thread::sleep(std::time::Duration::MAX);
-                }
-            }
-        }));
-        exit_now(0)
-    };
+    let ((send_setup, setup), (send_rules, rules)) = (sync_channel(1), sync_channel(1));
+    let ((send_commands, commands), (send_progress, progress)) = (sync_channel(1), sync_channel(2));
+    let handovers = Handovers { setup, rules, commands };
     let thread = std::thread::Builder::new().stack_size(256 << 10);
-    thread.spawn(supervise).step(|| "start the supervisor")?;
-    let progress = || progress.recv().map_err(io::Error::other).step(|| "start the supervisor")?;
+    let supervisor = move || supervise(builder, &handovers, &send_progress);
+    thread.spawn(supervisor).step(|| "start the supervisor")?;
+    let progress = || from_other_thread(&progress)?;
 
-    let root = (builder == Builder::Init).then(root::Root::new).transpose()?;
+    let root = (builder == Builder::Init).then(Root::new).transpose()?;
+    let vault = match &root {
+        Some(root) => Some(root.add_vault()?),
+        None => may_mount.then(Vault::new).and_then(Result::ok),
+    };
     let (setup, mut streams) = launcher.receive_with::<Setup>().step(|| "read the plan")?;
-    let commands = Channel::from(streams.remove(0));
-    let _ = send_setup.send((setup.trace, setup.limits));
-    let layout = setup.layout;
+    let (setup, commands) = (Arc::new(setup), Channel::from(streams.remove(0)));
+    let _ = send_setup.send(Arc::clone(&setup));
+    let layout = &setup.layout;
 
-    let mut covers = Covers::new(&layout);
+    let mut covers = Covers::new(layout, vault);
     if let Some(root) = root {
-        root.enter(&layout, &mut covers)?;
+        root.enter(layout, &mut covers)?;
     }
-    let rules = Rules::for_mounted(&layout, streams)?;
-    covers.get_ready();
+    let _ = send_rules.send(Rules::for_mounted(layout, streams)?);
     covers.apply(&layout.covers)?;
     if superuser::is_caller() {
         covers.apply(&superuser::covers().step(|| "list /proc")?)?;
     }
-    let _ = send_handover.send(Handover { rules, commands });
 
     let mut doorway = progress()?;
     if builder == Builder::Init {
         // Or `/proc/1/net` would show the host's connections.
-        let network = network_namespace_of(&doorway[0]).step(|| "find the jail's network")?;
-        rustix::thread::move_into_link_name_space(
-            network.as_fd(),
-            Some(LinkNameSpaceType::Network),
-        )
-        .step(|| "enter the jail's network")?;
+        network::enter(&doorway[0]).step(|| "enter the jail's network")?;
     }
     doorway.extend(progress()?);
-    let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).collect();
+    let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain([own_mounts.as_fd()]).collect();
     launcher.send_with(&Answer::Ok(()), &doorway).step(|| "answer the launcher")?;
+    if builder == Builder::Init {
+        detach_host().step(|| "detach the host's files")?;
+    }
+    let _ = send_commands.send(commands);
     Ok(covers)
 }
 
-/// The supervisor's part. Its progress is the network's sockets, then seccomp's notifications.
+fn from_other_thread<T>(channel: &Receiver<T>) -> Result<T, Error> {
+    channel.recv().map_err(io::Error::other).step(|| "set the init up")
+}
+
+/// The supervisor's thread. It ends the process when the launcher has gone.
+fn supervise(builder: Builder, handovers: &Handovers, progress: &SyncSender<Progress>) {
+    let served = catch_unwind(AssertUnwindSafe(|| {
+        let supervisor = confine(builder, handovers, progress)?;
+        let _ = supervisor.serve(from_other_thread(&handovers.commands)?);
+        Ok(())
+    }));
+    if let Ok(Err(error)) = served {
+        // The keeper reports it, and ends the process.
+        let _ = progress.send(Err(error));
+        return;
+    }
+    exit_now(0)
+}
+
 fn confine(
     builder: Builder,
-    setup: &mpsc::Receiver<(bool, crate::process::protocol::ProcessLimits)>,
-    handover: &mpsc::Receiver<Handover>,
-    progress: &mpsc::SyncSender<Result<Vec<OwnedFd>, Error>>,
-) -> Result<(Supervisor, Channel), Error> {
-    let from_keeper = || "hear from the keeper";
-    let _ = progress.send(Ok(make_network(builder).step(|| "make the jail's network")?));
+    handovers: &Handovers,
+    progress: &SyncSender<Progress>,
+) -> Result<Supervisor, Error> {
+    let sockets = match builder {
+        Builder::Init => network::make(),
+        Builder::Bubblewrap => network::adopt(),
+    };
+    let _ = progress.send(Ok(sockets.step(|| "make the jail's network")?));
     drop_capabilities().step(|| "drop capabilities")?;
     tree::adopt_orphans().step(|| "adopt orphans")?;
 
-    let (trace, limits) = setup.recv().map_err(io::Error::other).step(from_keeper)?;
-    let supervisor = Supervisor::new(&limits).step(|| "watch for children")?;
+    let setup = from_other_thread(&handovers.setup)?;
+    let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
     raise_open_files_limit();
-    let notifications = system_calls::in_namespaces(trace).install()?;
-
-    let Handover { rules, commands } =
-        handover.recv().map_err(io::Error::other).step(from_keeper)?;
-    rules.enforce()?;
+    let notifications = system_calls::in_namespaces(setup.trace).install()?;
+    from_other_thread(&handovers.rules)?.enforce()?;
     let _ = progress.send(Ok(vec![notifications]));
-    Ok((supervisor, commands))
-}
-
-/// Gives the proxy's and the resolver's sockets, which are ready before any command exists.
-fn make_network(builder: Builder) -> io::Result<Vec<OwnedFd>> {
-    if builder == Builder::Init {
-        unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
-    }
-    let proxy = socket(AddressFamily::INET, SocketType::STREAM)?;
-    if builder == Builder::Init {
-        raise_loopback(&proxy)?;
-    }
-    // glibc looks up no IPv4 names for some callers while 127.0.0.1 is the only address.
-    let _ = add_loopback_address(&proxy, Ipv4Addr::new(127, 0, 0, 2));
-    rustix::net::bind(&proxy, &PROXY)?;
-    rustix::net::listen(&proxy, i32::MAX)?;
-
-    // With no capability for a low port, the launcher steers lookups to another.
-    let resolver = socket(AddressFamily::INET, SocketType::DGRAM)?;
-    rustix::net::bind(&resolver, &RESOLVER).or_else(|_| {
-        rustix::net::bind(&resolver, &SocketAddr::from((SocketAddr::from(RESOLVER).ip(), 0)))
-    })?;
-    Ok(vec![proxy, resolver])
-}
-
-fn socket(family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
-    Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?)
+    Ok(supervisor)
 }
 
 /// Leaves this thread with no capability that it can use or pass on.
@@ -190,7 +178,7 @@ fn keep(launcher: &Channel, mut covers: Covers) {
         let result = match request {
             Request::Cover(wanted) => covers.apply(&wanted).map(|()| None),
             Request::Socket { family, kind } => {
-                let made = socket(AddressFamily::from_raw(family), SocketType::from_raw(kind));
+                let made = network::socket(AddressFamily::from_raw(family), SocketType::from_raw(kind));
                 made.map(Some).step(|| "make a socket")
             }
         };

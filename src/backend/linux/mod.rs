@@ -6,6 +6,7 @@ mod filter;
 pub(super) mod init;
 mod mounts;
 pub(super) mod namespaces;
+mod network;
 mod root;
 mod rules;
 mod superuser;

@@ -4,11 +4,11 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{FileType, Mode};
+use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
 
-use super::covers::Covers;
+use super::covers::{Covers, Vault};
 use super::mounts::{
     INERT, NO_SETUID, READ_ONLY, attach, copy, file_system, locate, locate_at, locate_source,
     write_new,
@@ -39,7 +39,7 @@ impl Root {
         let root = Self::empty().step(|| "make the jail's root")?;
         let no_programs = MountAttrFlags::MOUNT_ATTR_NOEXEC;
         root.mount_new("/proc", "proc", &[], INERT | no_programs)?;
-        root.mount_new("/dev/shm", "tmpfs", &[], INERT)?;
+        root.writable_folder("/dev/shm", 0o1777).step(|| "make /dev/shm")?;
         let terminals = [("ptmxmode", "0666"), ("mode", "0620")];
         root.mount_new("/dev/pts", "devpts", &terminals, NO_SETUID | no_programs)?;
         root.add_devices().step(|| "make /dev")?;
@@ -67,17 +67,32 @@ impl Root {
         mounted.step(|| format!("mount {path}"))
     }
 
+    /// A folder that stays writable when the root does not. It is cheaper than a file system.
+    fn writable_folder(&self, path: &str, mode: u32) -> io::Result<OwnedFd> {
+        let folder = self.make(Path::new(path), true)?;
+        rustix::fs::chmodat(&folder, ".", Mode::from_raw_mode(mode), AtFlags::empty())?;
+        let tree = copy(&folder, MountAttrFlags::empty())?;
+        attach(&tree, folder)?;
+        Ok(tree)
+    }
+
+    pub(super) fn add_vault(&self) -> Result<Vault, Error> {
+        self.writable_folder(VAULT, 0).and_then(Vault::bury).step(|| "make the vault")
+    }
+
     fn add_devices(&self) -> io::Result<()> {
         for device in DEVICES.map(Path::new) {
-            attach(copy(locate(device)?, MountAttrFlags::empty())?, self.make(device, false)?)?;
+            let place = device.strip_prefix("/").unwrap_or(device);
+            rustix::fs::mknodat(&self.0, place, FileType::RegularFile, Mode::empty(), 0)?;
+            attach(copy(locate(device)?, MountAttrFlags::empty())?, self.locate(place)?)?;
         }
         for (path, points_to) in DEVICE_LINKS {
             rustix::fs::symlinkat(points_to, &self.0, path)?;
         }
-        self.make(Path::new(VAULT), true).map(drop)
+        Ok(())
     }
 
-    /// Adds the layout, and makes the result this namespace's only tree.
+    /// Adds the layout, and makes the result the root. See [`detach_host`] for the last step.
     pub(super) fn enter(self, layout: &Layout, covers: &mut Covers) -> Result<(), Error> {
         for grant in &layout.grants {
             self.grant(layout, grant).step(|| format!("mount {}", grant.target.display()))?;
@@ -160,10 +175,14 @@ impl Root {
     fn pivot(self) -> io::Result<()> {
         restrict_mount(&self.0, READ_ONLY, false)?;
         rustix::process::fchdir(&self.0)?;
-        // This stacks the host's tree on top of the new root, from where it is detached.
-        rustix::process::pivot_root(".", ".")?;
-        Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+        Ok(rustix::process::pivot_root(".", ".")?)
     }
+}
+
+/// Entering the root stacks the host's tree on top of it, where only `..` leads. Detaching that
+/// waits for the kernel, so it is left until just before the first command.
+pub(super) fn detach_host() -> io::Result<()> {
+    Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
 }
 
 fn already_there(errno: Errno) -> rustix::io::Result<()> {

@@ -1,0 +1,47 @@
+//! A jail's network namespace. It has only loopback, so all that leaves goes through the launcher.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
+
+use crate::egress::{PROXY, RESOLVER};
+use crate::sys::namespace::{add_loopback_address, network_namespace_of, raise_loopback, unshare};
+
+/// Moves this thread into a new network, and then does as [`adopt`].
+pub(super) fn make() -> io::Result<Vec<OwnedFd>> {
+    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
+    let proxy = socket(AddressFamily::INET, SocketType::STREAM)?;
+    raise_loopback(&proxy)?;
+    open_doors(proxy)
+}
+
+/// Gives the proxy's and the resolver's sockets, which are ready before any command exists.
+pub(super) fn adopt() -> io::Result<Vec<OwnedFd>> {
+    open_doors(socket(AddressFamily::INET, SocketType::STREAM)?)
+}
+
+fn open_doors(proxy: OwnedFd) -> io::Result<Vec<OwnedFd>> {
+    // glibc looks up no IPv4 names for some callers while 127.0.0.1 is the only address.
+    let _ = add_loopback_address(&proxy, Ipv4Addr::new(127, 0, 0, 2));
+    rustix::net::bind(&proxy, &PROXY)?;
+    rustix::net::listen(&proxy, i32::MAX)?;
+
+    // With no capability for a low port, the launcher steers lookups to another.
+    let resolver = socket(AddressFamily::INET, SocketType::DGRAM)?;
+    rustix::net::bind(&resolver, &RESOLVER)
+        .or_else(|_| rustix::net::bind(&resolver, &SocketAddrV4::new(*RESOLVER.ip(), 0)))?;
+    Ok(vec![proxy, resolver])
+}
+
+/// Moves this thread into the network that a socket belongs to.
+pub(super) fn enter(socket: impl AsFd) -> io::Result<()> {
+    let network = network_namespace_of(socket)?;
+    Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
+}
+
+pub(super) fn socket(family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
+    Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?)
+}
