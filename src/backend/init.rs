@@ -108,7 +108,9 @@ impl Init {
             reaped: Once::new(),
             keeper,
             commands,
-            far_commands: Some(far_commands), complaints, mounts: Mutex::new(None),
+            far_commands: Some(far_commands),
+            complaints,
+            mounts: Mutex::new(None),
         })
     }
 
@@ -180,7 +182,8 @@ impl Init {
         self.reaped.call_once(|| {
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
-            if let Some(mounts) = self.mounts.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            if let Some(mounts) = self.mounts.lock().unwrap_or_else(PoisonError::into_inner).take()
+            {
                 crate::sys::release_later(vec![mounts]);
             }
         });

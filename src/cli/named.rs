@@ -132,7 +132,7 @@ pub fn exec(args: ExecArgs) -> Result<ExitCode, Failure> {
     if let Some(timeout) = args.timeout {
         command.timeout(timeout);
     }
-    let exit = command.kill_on_drop(true).run_in(&Foreground::default());
+    let exit = command.run_in(&Foreground::default());
     drop((command, jail));
     report.conclude(exit)
 }

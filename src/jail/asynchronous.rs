@@ -160,7 +160,10 @@ pub struct Pty {
 impl Pty {
     fn new(pty: super::Pty) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&pty, true)?;
-        Ok(Self { readiness: readiness::watch(&pty, Interest::READABLE | Interest::WRITABLE)?, pty })
+        Ok(Self {
+            readiness: readiness::watch(&pty, Interest::READABLE | Interest::WRITABLE)?,
+            pty,
+        })
     }
 
     /// Sets the terminal's size, and signals its programs to redraw.

@@ -151,19 +151,12 @@ pub(super) struct Handle {
     pub link: Channel,
     pub pid: u32,
     since: Instant,
-    kill_on_drop: bool,
     exit: Mutex<Option<Exit>>,
 }
 
 impl Handle {
-    pub(super) fn new(
-        jail: Jail,
-        link: Channel,
-        pid: u32,
-        since: Instant,
-        kill_on_drop: bool,
-    ) -> Self {
-        Self { jail, link, pid, since, kill_on_drop, exit: Mutex::new(None) }
+    pub(super) fn new(jail: Jail, link: Channel, pid: u32, since: Instant) -> Self {
+        Self { jail, link, pid, since, exit: Mutex::new(None) }
     }
 
     /// A command that has ended no longer listens, which is no error.
@@ -191,13 +184,5 @@ impl Handle {
         let (pid, code, signal) = (self.pid, status.code(), status.signal());
         self.jail.audience.tell(&Event::Exited { pid, code, signal, timed_out });
         Exit { status, cause }
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        if self.kill_on_drop {
-            self.control(Control::Kill);
-        }
     }
 }

@@ -28,7 +28,6 @@ pub struct Command {
     jail: Jail,
     pub(super) invocation: Invocation,
     streams: [Option<Stdio>; 3],
-    kill_on_drop: bool,
 }
 
 /// The part of a command that can travel to a named jail.
@@ -39,6 +38,7 @@ pub(super) struct Invocation {
     pub directory: Option<OsString>,
     pub timeout: Option<Duration>,
     pub terminal: Option<Terminal>,
+    pub kill_on_drop: bool,
 }
 
 /// A command that has been asked for, and may yet fail to start.
@@ -52,7 +52,7 @@ pub(super) struct Starting<'a> {
 impl Command {
     pub(super) fn new(jail: Jail, program: &OsStr) -> Self {
         let invocation = Invocation { arguments: vec![program.into()], ..Invocation::default() };
-        Self { jail, invocation, streams: [None, None, None], kill_on_drop: false }
+        Self { jail, invocation, streams: [None, None, None] }
     }
 
     /// Adds an argument.
@@ -119,9 +119,9 @@ impl Command {
         self
     }
 
-    /// Kills the command if its [`Child`] is dropped while it runs. By default it runs on.
+    /// Kills the command if its [`Child`] is dropped, or this process dies. By default it runs on.
     pub fn kill_on_drop(&mut self, kill: bool) -> &mut Self {
-        self.kill_on_drop = kill;
+        self.invocation.kill_on_drop = kill;
         self
     }
 
@@ -225,10 +225,10 @@ impl Starting<'_> {
 
     pub(super) fn started(self) -> Result<Handle, Error> {
         let Report::Started { pid } = self.report()?.0 else { return Err(Error::Stopped) };
-        let (Command { jail, kill_on_drop, .. }, pid) = (self.command, pid.unsigned_abs());
+        let (jail, pid) = (&self.command.jail, pid.unsigned_abs());
         let program = self.command.program().to_string_lossy().into_owned();
         jail.audience.tell(&Event::Started { pid, program });
-        Ok(Handle::new(jail.clone(), self.link, pid, self.since, *kill_on_drop))
+        Ok(Handle::new(jail.clone(), self.link, pid, self.since))
     }
 
     fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {

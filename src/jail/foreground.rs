@@ -55,6 +55,7 @@ impl Command {
     pub fn run_in(&self, foreground: &Foreground) -> Result<Exit, Error> {
         let console = Console::find();
         let mut command = self.clone();
+        command.kill_on_drop(true);
         command.invocation.terminal = console.as_ref().map(|console| Terminal {
             rows: 0,
             columns: 0,

@@ -253,6 +253,7 @@ impl Place for Host {
             directory: directory.into(),
             timeout: invocation.timeout.into_iter().chain(limit).min(),
             terminal: invocation.terminal,
+            kill_on_drop: invocation.kill_on_drop,
         };
         match self.warden.init.order(&Order::Spawn(request), &descriptors) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Error::Stopped),

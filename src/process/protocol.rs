@@ -25,6 +25,8 @@ pub(crate) struct Spawn {
     pub directory: OsString,
     pub timeout: Option<Duration>,
     pub terminal: Option<Terminal>,
+    /// The command is killed when the other end of its link closes.
+    pub kill_on_drop: bool,
 }
 
 /// A terminal to make for a command.

@@ -23,10 +23,11 @@ pub(crate) struct Supervisor {
 
 struct Running {
     pid: Pid,
-    /// A command runs on when its handle has been dropped.
+    /// It has none once its handle has been dropped.
     link: Option<Channel>,
     deadline: Option<Instant>,
     timed_out: bool,
+    kill_on_drop: bool,
     /// The terminal of a job, whose session this process leads.
     job_terminal: Option<OwnedFd>,
 }
@@ -94,7 +95,14 @@ impl Supervisor {
                 let _ = link.send(&Report::Started { pid: pid.as_raw_pid() });
                 let deadline = request.timeout.and_then(|limit| Instant::now().checked_add(limit));
                 let link = Some(link);
-                self.running.push(Running { pid, link, deadline, timed_out: false, job_terminal });
+                self.running.push(Running {
+                    pid,
+                    link,
+                    deadline,
+                    timed_out: false,
+                    kill_on_drop: request.kill_on_drop,
+                    job_terminal,
+                });
             }
             Err(failure) => drop(link.send(&Report::Failed(failure))),
         }
@@ -182,12 +190,12 @@ impl Running {
                 }
                 kill(-pid, libc::SIGCONT);
             }
-            Some(Err(_)) if self.job_terminal.is_some() => {
+            Some(Err(_)) | None => {
                 self.link = None;
-                kill(-pid, libc::SIGHUP);
-                kill(-pid, libc::SIGCONT);
+                if self.kill_on_drop {
+                    tree::kill_command(self.pid);
+                }
             }
-            Some(Err(_)) | None => self.link = None,
         }
     }
 

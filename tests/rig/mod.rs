@@ -1,6 +1,9 @@
 //! Fixtures for tests that drive the real binary. `sealed`, beside this file, is where they run.
 #![allow(dead_code, reason = "each test binary uses its own part of the rig")]
 
+#[cfg(target_os = "linux")]
+pub mod terminal;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -111,6 +114,14 @@ impl Project {
         command.env("HOME", &self.home).env("USER", "tester").env("LANG", "C.UTF-8");
         command.env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
         command
+    }
+
+    /// A jail of this user's, through the library.
+    pub fn builder(&self) -> vis_jail::JailBuilder {
+        let variables = [("HOME", self.home.as_os_str()), ("PATH", "/usr/bin:/bin".as_ref())];
+        let loader = vis_jail::config::Loader::new().launcher_variables(variables);
+        let policy = loader.directory(&self.workspace).load().unwrap();
+        vis_jail::Jail::builder(policy).backend(self.backend.parse().ok())
     }
 
     pub fn vis_jail(&self, arguments: &[&str]) -> Command {

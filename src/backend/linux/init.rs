@@ -178,7 +178,8 @@ fn keep(launcher: &Channel, mut covers: Covers) {
         let result = match request {
             Request::Cover(wanted) => covers.apply(&wanted).map(|()| None),
             Request::Socket { family, kind } => {
-                let made = network::socket(AddressFamily::from_raw(family), SocketType::from_raw(kind));
+                let made =
+                    network::socket(AddressFamily::from_raw(family), SocketType::from_raw(kind));
                 made.map(Some).step(|| "make a socket")
             }
         };
