@@ -22,6 +22,7 @@ on_namespace_backends!(a_suspended_jail_stays_guarded);
 
 const INTERRUPT: &str = "\x03";
 const END: &str = "\x04";
+/// Press it only once dash has gone: a key that stops the child of its `vfork` hangs it, jail or not.
 const SUSPEND: &str = "\x1a";
 
 fn bash_has_job_control(project: &Project) {
@@ -69,7 +70,7 @@ fn vim_and_less_work(project: &Project) {
 
 fn the_command_can_be_suspended_and_resumed(project: &Project) {
     let mut terminal = Terminal::open(project);
-    terminal.enter("$run -c 'echo ready$((1)); cat' 2>&1").expect("ready1");
+    terminal.enter("$run -c 'echo ready$((1)); exec cat' 2>&1").expect("ready1");
     terminal.press(SUSPEND).expect("Stopped").expect_status(128 + libc::SIGTSTP);
     assert!(!terminal.is_raw());
     terminal.enter("fg");
@@ -78,7 +79,7 @@ fn the_command_can_be_suspended_and_resumed(project: &Project) {
 
     // The key stops the rest of a pipeline too, or the shell would never get its prompt back.
     terminal
-        .enter("sleep 600 | $run -c 'stty sane < /dev/tty; echo ready$((2)); cat'")
+        .enter("sleep 600 | $run -c 'stty sane < /dev/tty; echo ready$((2)); exec cat'")
         .expect("ready2");
     terminal.press(SUSPEND).expect("Stopped").expect(PROMPT).enter("kill -KILL %1").expect(PROMPT);
 }
@@ -86,7 +87,7 @@ fn the_command_can_be_suspended_and_resumed(project: &Project) {
 fn a_resize_reaches_the_command(project: &Project) {
     let mut terminal = Terminal::open(project);
     let script = "trap \"stty size\" WINCH; stty size; while :; do sleep 0.01; done";
-    terminal.enter(&format!("$run -c '{script}'")).expect("24 80").resize(50, 132).expect("50 132");
+    terminal.enter(&format!("$run bash -c '{script}'")).expect("24 80").resize(50, 132).expect("50 132");
     terminal.press(SUSPEND).expect("Stopped").expect(PROMPT).resize(30, 100);
     terminal.enter("fg").expect("30 100").press(INTERRUPT).expect_status(130);
 }
