@@ -57,7 +57,7 @@ pub enum Error {
         /// Why not.
         reason: &'static str,
     },
-    /// A named jail cannot be started or reached under this name.
+    /// A named jail or a draft cannot be started or used under this name.
     #[error("{name}: {reason}")]
     Name {
         /// The name.

@@ -2,6 +2,7 @@
 
 mod backend;
 pub mod config;
+pub mod draft;
 pub mod egress;
 pub mod environment;
 mod error;

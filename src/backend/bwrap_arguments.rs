@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::VAULT;
-use crate::plan::layout::{Cover, CoverKind, GrantKind, Layout};
+use crate::plan::layout::{Cover, CoverKind, GrantKind, Layout, Overlay};
 
 pub(super) enum Argument<'a> {
     Word(OsString),
@@ -42,6 +42,11 @@ pub(super) fn render(layout: &Layout, most_covers: usize) -> Rendering<'_> {
     let mut rendering = Rendering { lines, left_to_init: Vec::new() };
     rendering.line([word("--dir"), word(VAULT)]);
     for grant in &layout.grants {
+        if let Some(Overlay { target, upper, work }) = layout.overlay_above(&grant.target) {
+            rendering.line([word("--overlay-src"), word(&grant.source)]);
+            rendering.line([word("--overlay"), word(upper), word(work), word(target)]);
+            continue;
+        }
         let option = match grant.kind {
             GrantKind::ReadOnly | GrantKind::Socket => "--ro-bind",
             GrantKind::ReadWrite | GrantKind::Private => "--bind",
@@ -93,6 +98,11 @@ impl<'a> Rendering<'a> {
     /// binds from the host's tree, which lacks the grants under the path.
     fn cover(&mut self, layout: &Layout, cover: &Cover, views: &mut BTreeSet<usize>) -> Option<()> {
         let path = cover.path.as_path();
+        // That tree also lacks a draft's files, and a pin there does not hold in an overlay.
+        let is_held = layout.draft.iter().any(|draft| draft.held.iter().any(|it| it == path));
+        if is_held || cover.kind == CoverKind::Pinned && layout.overlay_above(path).is_some() {
+            return None;
+        }
         let index = layout.grants.iter().rposition(|grant| path.starts_with(&grant.target))?;
         let grant = &layout.grants[index];
         let inside = path.strip_prefix(&grant.target).ok()?;

@@ -61,6 +61,11 @@ impl Backend {
         std::env::consts::OS == if self == Self::Seatbelt { "macos" } else { "linux" }
     }
 
+    /// Whether it can run a jail on a [draft](crate::draft).
+    pub fn keeps_drafts(self) -> bool {
+        matches!(self, Self::Namespaces | Self::Bwrap)
+    }
+
     /// What the backend would be given for this policy, as text. It works on any system.
     ///
     /// The namespaces backend does what the bubblewrap arguments say, so it renders as those.
@@ -103,6 +108,16 @@ impl Backend {
         }
         Ok((init, doorway))
     }
+}
+
+/// Those of the backends that keep drafts. Any other would write through.
+pub(crate) fn for_drafts(mut backends: Vec<Backend>) -> Result<Vec<Backend>, Error> {
+    let first = backends[0];
+    backends.retain(|backend| backend.keeps_drafts());
+    Some(backends).filter(|left| !left.is_empty()).ok_or_else(|| Error::Unenforceable {
+        what: format!("a draft with the {first} backend, which has no overlayfs"),
+        fix: "use the namespaces or the bwrap backend, on Linux".into(),
+    })
 }
 
 /// What a backend is asked to build.

@@ -21,6 +21,8 @@ pub(crate) struct Setup {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     Cover(Vec<Cover>),
+    /// Hides files of a draft's lower layer, whether or not they show yet.
+    Withhold(Vec<Cover>),
     /// A socket of the jail's network, which comes with the answer.
     Socket {
         family: u16,

@@ -4,6 +4,8 @@
 mod check;
 mod clean;
 mod completions;
+mod draft;
+mod draft_diff;
 mod event_log;
 mod failure;
 mod init;
@@ -52,6 +54,7 @@ enum Command {
     Exec(named::ExecArgs),
     Stop(named::StopArgs),
     List(named::ListArgs),
+    Draft(draft::Args),
     Render(render::Args),
     Check(check::Args),
     Policy(policy::Args),
@@ -71,6 +74,7 @@ impl Command {
             Self::Exec(args) => named::exec(args),
             Self::Stop(args) => named::stop(args),
             Self::List(args) => named::list(args),
+            Self::Draft(args) => draft::run(args),
             Self::Render(args) => render::run(args),
             Self::Check(args) => check::run(args),
             Self::Policy(args) => policy::run(args),

@@ -69,6 +69,9 @@ pub struct JailOptions {
     /// Also report refused files, and the policy change that would allow them (slower)
     #[arg(long)]
     trace: bool,
+    /// Work on a private copy, which `draft diff` shows and `draft apply` lands
+    #[arg(long, value_name = "NAME")]
+    draft: Option<String>,
     #[command(flatten)]
     pub policy: PolicyOptions,
 }
@@ -108,6 +111,7 @@ impl JailOptions {
             self.policy.load_for_run().inspect_err(|failure| report.not_started(failure))?;
         let builder = Jail::builder(policy).backend(self.backend.and_then(|choice| choice.0));
         let builder = report.file().into_iter().fold(builder, JailBuilder::protect);
+        let builder = self.draft.iter().fold(builder, JailBuilder::draft);
         Ok(builder.trace(self.trace).on_event(report.listener()))
     }
 }

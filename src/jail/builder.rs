@@ -21,6 +21,7 @@ pub struct JailBuilder {
     pub(super) audience: Arc<Audience>,
     pub(super) hooks: Hooks,
     pub(super) trace: bool,
+    pub(super) draft: Option<String>,
     pub(super) init_program: Option<PathBuf>,
     pub(super) head_start: Option<Init>,
     /// Files that commands may open again as `/dev/stdout` and the like.
@@ -35,6 +36,7 @@ impl JailBuilder {
             audience: Arc::default(),
             hooks: Hooks::default(),
             trace: false,
+            draft: None,
             init_program: None,
             head_start: None,
             streams: Vec::new(),
@@ -65,6 +67,12 @@ impl JailBuilder {
     /// down work on files.
     pub fn trace(mut self, trace: bool) -> Self {
         self.trace = trace;
+        self
+    }
+
+    /// Runs on the project's [draft](crate::draft) of this name, which is started if need be.
+    pub fn draft(mut self, name: impl Into<String>) -> Self {
+        self.draft = Some(name.into());
         self
     }
 

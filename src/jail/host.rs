@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
@@ -16,6 +16,7 @@ use super::command::Invocation;
 use super::{Cause, Description, JailBuilder, Place, stdio, supplied};
 use crate::backend::protocol::{Request, Setup};
 use crate::backend::{self, Init, Job, Seatbelt};
+use crate::draft::{Reach, Session};
 #[cfg(target_os = "linux")]
 use crate::egress::{Doorway, JailSockets};
 use crate::egress::{Egress, HostProxy};
@@ -52,6 +53,7 @@ struct Services {
     egress: Option<Proxy>,
     watch: Option<Watch>,
     guard: Option<Guard>,
+    draft: Option<Session>,
 }
 
 /// Serves the jail's network, from one of its own or on the host's loopback.
@@ -66,19 +68,23 @@ struct Warden {
     init: Init,
     observer: Observer,
     last_kill: Mutex<Option<(Instant, Cause)>>,
+    draft: OnceLock<Reach>,
 }
 
 impl Host {
     pub(super) fn start(options: JailBuilder) -> Result<Self, Error> {
         let observer = options.audience.observer();
-        let JailBuilder { policy, backend, hooks, trace, head_start, streams, .. } = options;
+        let JailBuilder { mut policy, backend, hooks, trace, head_start, streams, .. } = options;
         let program = options.init_program.map_or_else(backend::own_program, Ok)?;
+        let mut draft = options.draft.map(|name| Session::begin(&name, &mut policy)).transpose()?;
         if policy.enabled() == Some(false) {
             drop(head_start);
             return Self::unconfined(policy, &program, observer);
         }
         let native = Backend::ALL.iter().copied().filter(|backend| backend.is_native());
         let candidates: Vec<Backend> = backend.map_or_else(|| native.collect(), |one| vec![one]);
+        let candidates =
+            if draft.is_some() { backend::for_drafts(candidates)? } else { candidates };
 
         // The init makes its namespaces while the plan is worked out.
         let early = head_start.filter(|_| candidates[0] == Backend::Namespaces).map(Ok);
@@ -90,6 +96,7 @@ impl Host {
         let seatbelt =
             is_seatbelt.then(|| Seatbelt::new(&policy, &mut plan, &program)).transpose()?;
         plan.prepare(&observer)?;
+        draft.iter_mut().try_for_each(|draft| draft.lay_over(&mut plan, &policy))?;
         let plan = Arc::new(plan);
         let values = environment::Cache::default();
         let credentials = environment::credentials(&policy, &plan, &values, &observer);
@@ -101,7 +108,7 @@ impl Host {
             let (init, proxy, variables) = seatbelt.start(&policy, &plan, egress, limits)?;
             let confinement = Some((Backend::Seatbelt, plan.clone()));
             let host = Self::new(confinement, policy, values, variables, init, observer);
-            return host.start_services(&plan, Proxy::OnHost(proxy)).map(|()| host);
+            return host.start_services(&plan, Proxy::OnHost(proxy), None).map(|()| host);
         }
         let layout = supplied::add_files(plan.layout.clone(), egress.take_files());
 
@@ -109,12 +116,15 @@ impl Host {
             let setup = Setup { layout: layout.clone(), limits: limits.clone(), trace };
             Job { early, program: &program, plan: &plan, setup, streams: &streams }
         };
-        let (backend, init, doorway) = first_that_builds(&candidates, early, job)?;
+        let built = first_that_builds(&candidates, early, job);
+        let (backend, init, doorway) =
+            built.map_err(|error| draft.iter().fold(error, |error, it| it.explain(error)))?;
+        draft.iter_mut().try_for_each(|draft| draft.has_started(backend == Backend::Bwrap))?;
 
         let own_variables = egress.variables();
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
-        host.start_services(&plan, host.serve_inside(&plan, egress, doorway, trace)?)?;
+        host.start_services(&plan, host.serve_inside(&plan, egress, doorway, trace)?, draft)?;
         Ok(host)
     }
 
@@ -145,7 +155,12 @@ impl Host {
             plan,
             values,
             own_variables,
-            warden: Arc::new(Warden { init, observer, last_kill: Mutex::new(None) }),
+            warden: Arc::new(Warden {
+                init,
+                observer,
+                last_kill: Mutex::new(None),
+                draft: OnceLock::new(),
+            }),
             services: Mutex::new(Some(Services::default())),
         }
     }
@@ -183,14 +198,20 @@ impl Host {
         egress.serve(doorway).map(Proxy::Inside).step(|| "start the proxy")
     }
 
-    fn start_services(&self, plan: &Arc<Plan>, proxy: Proxy) -> Result<(), Error> {
+    fn start_services(
+        &self,
+        plan: &Arc<Plan>,
+        proxy: Proxy,
+        draft: Option<Session>,
+    ) -> Result<(), Error> {
         let (warden, egress) = (&self.warden, Some(proxy));
+        draft.iter().for_each(|draft| drop(warden.draft.set(draft.reach())));
         let killer = Arc::clone(warden);
         let exceeded = move |limit, value| killer.kill(Cause::Limit { limit, value });
         let guard = Guard::start(&self.policy.limits, warden.init.pid(), exceeded);
         let guard = guard.step(|| "enforce jail.limits")?;
         let watch = Some(Watch::start(plan.clone(), warden.clone(), warden.observer.clone()));
-        *self.services() = Some(Services { egress, watch, guard });
+        *self.services() = Some(Services { egress, watch, guard, draft });
         Ok(())
     }
 
@@ -300,10 +321,13 @@ impl Place for Host {
 
     fn stop(&self) {
         let mut services = self.services();
-        let Some(Services { egress, watch, guard }) = services.take() else { return };
+        let Some(Services { egress, watch, guard, draft }) = services.take() else { return };
         self.warden.init.end();
         drop(guard);
         watch.into_iter().for_each(Watch::finish);
+        if let Some((draft, plan)) = draft.zip(self.plan.as_ref()) {
+            draft.finish(plan, &self.warden.observer);
+        }
         match egress {
             #[cfg(target_os = "linux")]
             Some(Proxy::Inside(serving)) => serving.finish(),
@@ -362,6 +386,9 @@ impl Warden {
 
 impl Enforcer for Warden {
     fn cover(&self, covers: &[Cover]) -> io::Result<()> {
+        if let Some(draft) = self.draft.get() {
+            self.init.ask(&Request::Withhold(draft.secrets(covers)))?;
+        }
         self.init.ask(&Request::Cover(covers.to_vec())).map(drop)
     }
 

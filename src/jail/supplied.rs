@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::plan::layout::{GeneratedFile, Layout};
+use crate::plan::resolve::tidy;
 
 /// As many links as the kernel follows.
 const MOST_LINKS: usize = 40;
@@ -32,15 +33,4 @@ fn place(layout: &Layout, mut path: PathBuf) -> Option<PathBuf> {
         }
     }
     None
-}
-
-/// Takes `..` out of a link's target, whose leading folders are real.
-fn tidy(path: PathBuf) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidied, component| {
-        match component {
-            std::path::Component::ParentDir => drop(tidied.pop()),
-            other => tidied.push(other),
-        }
-        tidied
-    })
 }

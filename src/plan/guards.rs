@@ -17,6 +17,7 @@ use crate::policy::files::rules::FileRules;
 
 const PROJECT_FILES: &[&str] = &["vis.yml", "vis.yaml", "vis-jail.yml", "vis-jail.yaml", ".vis"];
 const JAIL_CONFIG: &str = "jail config";
+pub(super) const NEW_PROJECT_FILE: &str = "it sets the policy of later jails";
 const REPORTED: &[(&str, &str)] = &[
     (".envrc", "direnv runs it"),
     (".mcp.json", "agents start the servers that it lists"),
@@ -134,7 +135,7 @@ impl Sources {
             {
                 match Stamp::at(&path) {
                     Some(_) => list(path, JAIL_CONFIG, Duty::Protect),
-                    None => list(path, "it sets the policy of later jails", Duty::Report),
+                    None => list(path, NEW_PROJECT_FILE, Duty::Report),
                 }
             }
             REPORTED.iter().for_each(|(path, what)| list(folder.join(path), what, Duty::Report));
@@ -301,7 +302,11 @@ pub(super) const AGENT_SETTINGS: &str = "Claude Code runs the hooks in it";
 
 /// `.claude/settings*.json`.
 pub(super) fn agent_settings(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_settings = |name: &[u8]| name.starts_with(b"settings") && name.ends_with(b".json");
     let entries = hostile::entries(&folder.join(".claude"));
-    entries.filter(move |it| is_settings(it.file_name().as_encoded_bytes())).map(|it| it.path())
+    entries.filter(|it| is_agent_settings(&it.file_name())).map(|it| it.path())
+}
+
+pub(super) fn is_agent_settings(name: &std::ffi::OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.starts_with(b"settings") && name.ends_with(b".json")
 }

@@ -15,7 +15,7 @@ const MOST_BYTES: u64 = 8 << 20;
 const ASIDE: &str = ".moved-by-vis-jail";
 
 /// Opens a path that has no link anywhere in it.
-pub(super) fn open_exactly(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+pub(crate) fn open_exactly(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     let flags = flags | OFlags::CLOEXEC;
     #[cfg(target_os = "linux")]
     {
@@ -45,12 +45,12 @@ pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// The entries of a folder, or none if it cannot be listed.
-pub(super) fn entries(folder: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
     folder.read_dir().into_iter().flatten().flatten()
 }
 
 /// The folder that holds a path, and the path's name in it.
-pub(super) fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+pub(crate) fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     #[cfg(target_os = "linux")]
     const FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::PATH);
     #[cfg(not(target_os = "linux"))]

@@ -1,6 +1,7 @@
 //! The file tree that a jail sees. Backends enforce it and decide nothing.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,35 @@ pub(crate) struct Layout {
     pub generated: Vec<GeneratedFile>,
     /// Applied after everything else, parents before their children.
     pub covers: Vec<Cover>,
+    /// In a draft, what is copy-on-write. A backend that cannot give that must refuse the layout.
+    pub draft: Option<Drafted>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Drafted {
+    pub overlays: Vec<Overlay>,
+    /// The covered paths where the jail finds the draft's file, and not the host's.
+    pub held: Vec<OsString>,
+}
+
+/// Makes the source of the grant at `target` a lower layer, which is never written.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Overlay {
+    #[serde(with = "crate::text::path_bytes")]
+    pub target: PathBuf,
+    #[serde(with = "crate::text::path_bytes")]
+    pub upper: PathBuf,
+    #[serde(with = "crate::text::path_bytes")]
+    pub work: PathBuf,
+}
+
+impl Layout {
+    /// The overlay that takes the jail's writes to this path, if there is one.
+    pub(crate) fn overlay_above(&self, path: &Path) -> Option<&Overlay> {
+        let overlays = &self.draft.as_ref()?.overlays;
+        let grant = self.grants.iter().rfind(|grant| path.starts_with(&grant.target))?;
+        overlays.iter().find(|overlay| overlay.target == grant.target)
+    }
 }
 
 /// A host path that the jail sees. Neither path has a link in it, and backends follow none.

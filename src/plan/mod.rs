@@ -2,14 +2,15 @@
 
 mod covers;
 mod deny_lists;
-mod git;
+pub(crate) mod draft;
+pub(crate) mod git;
 pub(crate) mod ground;
 pub(crate) mod guards;
 mod hard_links;
-mod hostile;
+pub(crate) mod hostile;
 mod keychain;
 pub(crate) mod layout;
-mod private;
+pub(crate) mod private;
 pub mod profiles;
 pub(crate) mod relocate;
 pub(crate) mod resolve;
@@ -280,5 +281,6 @@ fn lay_out(survey: &Survey, wanted: Vec<Wanted>) -> Layout {
             .map(|(path, it)| GeneratedFile { path: path.clone(), content: it.clone() })
             .collect(),
         covers: covers::with_grants_pinned(rules, covers::covers(rules, wanted)),
+        draft: None,
     }
 }

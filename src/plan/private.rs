@@ -67,7 +67,7 @@ impl PrivateFolders {
 }
 
 /// A readable name, made unique by a hash of the whole path.
-fn folder_name(path: &Path) -> String {
+pub(crate) fn folder_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
     let digest = ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes());
@@ -158,7 +158,7 @@ pub(crate) fn unique_name(stem: &str) -> String {
 }
 
 /// Writes a file of vis-jail's state so that readers see all of it or none.
-pub(super) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_file_name(unique_name("new"));
     let written = fs::write(&draft, content).and_then(|()| fs::rename(&draft, path));
     written.inspect_err(|_| drop(fs::remove_file(&draft)))

@@ -118,6 +118,17 @@ pub(crate) fn follow(path: &Path) -> Trail {
     Resolver::default().follow(path)
 }
 
+/// Takes `..` out of a path whose leading folders are real.
+pub(crate) fn tidy(path: PathBuf) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidied, component| {
+        match component {
+            Component::ParentDir => drop(tidied.pop()),
+            other => tidied.push(other),
+        }
+        tidied
+    })
+}
+
 pub(crate) fn kind_of(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }

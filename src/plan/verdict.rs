@@ -143,7 +143,12 @@ impl Plan {
         }
     }
 
-    fn refusal(&self, basis: &Basis, action: Action, path: &Path) -> (String, Option<String>) {
+    pub(super) fn refusal(
+        &self,
+        basis: &Basis,
+        action: Action,
+        path: &Path,
+    ) -> (String, Option<String>) {
         let flag = if action == Action::Write { "--rw" } else { "--ro" };
         let grant = self.can_be_granted(path).then(|| match path.starts_with("/dev") {
             true => format!("add {} to jail.filesystem.devices", path.display()),

@@ -68,10 +68,10 @@ impl Covers {
 
     fn cover(&mut self, cover: &Cover) -> io::Result<()> {
         let place = locate(&cover.path)?;
-        let (is_mount, permissions) = describe(&place)?;
+        let (is_mount, _) = describe(&place)?;
         let is_sealed = || io::Result::Ok(is_mount && is_read_only(&place)?);
         match cover.kind {
-            CoverKind::Hidden if permissions == 0 && is_sealed()? => Ok(()),
+            CoverKind::Hidden if is_hidden(&place)? => Ok(()),
             CoverKind::Hidden => {
                 let is_folder = type_of(&place)?.is_dir();
                 let vault = self.vault()?;
@@ -141,6 +141,10 @@ impl Vault {
         }
         Ok(&self.views[&grant])
     }
+}
+
+pub(super) fn is_hidden(place: &OwnedFd) -> io::Result<bool> {
+    Ok(describe(place)? == (true, 0) && is_read_only(place)?)
 }
 
 /// Whether it is the root of a mount, and its permission bits.

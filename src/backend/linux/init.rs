@@ -177,6 +177,9 @@ fn keep(launcher: &Channel, mut covers: Covers) {
     while let Ok(request) = launcher.receive() {
         let result = match request {
             Request::Cover(wanted) => covers.apply(&wanted).map(|()| None),
+            Request::Withhold(secrets) => {
+                super::overlay::withhold(&mut covers, &secrets).map(|()| None)
+            }
             Request::Socket { family, kind } => {
                 let made =
                     network::socket(AddressFamily::from_raw(family), SocketType::from_raw(kind));

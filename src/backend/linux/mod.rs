@@ -7,6 +7,7 @@ pub(super) mod init;
 mod mounts;
 pub(super) mod namespaces;
 mod network;
+mod overlay;
 mod root;
 mod rules;
 mod superuser;

@@ -35,7 +35,7 @@ pub(super) fn locate_source(path: &Path) -> io::Result<(OwnedFd, bool)> {
     }
 }
 
-/// A new file system that is not attached anywhere yet.
+/// A new file system that is not attached anywhere yet. An option with no value is a flag.
 pub(super) fn file_system(
     kind: &str,
     options: &[(&str, &str)],
@@ -43,7 +43,10 @@ pub(super) fn file_system(
 ) -> io::Result<OwnedFd> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (name, value) in options {
-        rustix::mount::fsconfig_set_string(&context, *name, *value)?;
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *name)?,
+            value => rustix::mount::fsconfig_set_string(&context, *name, value)?,
+        }
     }
     rustix::mount::fsconfig_create(&context)?;
     Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)

@@ -121,7 +121,11 @@ impl Root {
             GrantKind::Device => NO_SETUID | READ_ONLY,
         };
         let (source, is_folder) = locate_source(&grant.source)?;
-        attach(copy(source, attributes)?, self.mount_point(layout, &grant.target, is_folder)?)
+        let tree = match layout.overlay_above(&grant.target) {
+            Some(overlay) => super::overlay::over(source, overlay)?,
+            None => copy(source, attributes)?,
+        };
+        attach(tree, self.mount_point(layout, &grant.target, is_folder)?)
     }
 
     /// Writes a file into the root. If a grant is in the way, it says `false` instead.

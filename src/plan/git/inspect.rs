@@ -41,7 +41,7 @@ const HARMLESS: &[(&str, &[&str])] = &[
 ];
 
 /// The first thing in a checkout's repository that could make the host's git run a program.
-pub(in crate::plan) fn suspect(checkout: &Path) -> Option<PathBuf> {
+pub(crate) fn suspect(checkout: &Path) -> Option<PathBuf> {
     let resolver = &mut Resolver::default();
     let gitdir = GitDirs::of(resolver, checkout)?.common.real;
     let harmless = |entry: &Entry| {
@@ -61,30 +61,43 @@ pub(in crate::plan) fn suspect(checkout: &Path) -> Option<PathBuf> {
 /// The folders that an index lists as repositories of their own. `git status` enters each one,
 /// whether or not `.gitmodules` knows it.
 pub(in crate::plan) fn gitlinks(index: &Path) -> Vec<PathBuf> {
-    let index = resolve::follow(index);
+    const GITLINK: u32 = 0o160000;
     let mut found = Vec::new();
-    // The index does not say how long its hashes are, and the wrong length soon fails.
-    for hash_length in [20, 32].into_iter().filter(|_| index.is_file()) {
-        let Ok(file) = hostile::open_exactly(&index.real, OFlags::NONBLOCK) else { break };
-        if read_gitlinks(
-            &mut BufReader::with_capacity(64 << 10, File::from(file)),
-            hash_length,
-            &mut found,
-        )
-        .is_ok()
-        {
-            break;
+    read_index(index, |mode, _, name| {
+        if mode & 0o170000 == GITLINK {
+            found.push(OsStr::from_bytes(name).into());
         }
-    }
+    });
     found
 }
 
-fn read_gitlinks(
+/// A digest of what an index stages, without the file times that `git status` refreshes.
+pub(crate) fn staged(index: &Path) -> Option<Vec<u8>> {
+    let (mut digest, mut is_split) = (ring::digest::Context::new(&ring::digest::SHA256), None);
+    let is_whole = read_index(index, |mode, object, name| {
+        // A split index has nameless entries or none, and keeps the rest in another file.
+        is_split = Some(name.is_empty() || is_split == Some(true));
+        [&mode.to_be_bytes(), object, name, b"\0"].iter().for_each(|part| digest.update(part));
+    });
+    (is_whole && is_split == Some(false)).then(|| digest.finish().as_ref().into())
+}
+
+/// Gives `each` the mode, the object and flags, and the name of each entry. Tells if that was all.
+fn read_index(index: &Path, mut each: impl FnMut(u32, &[u8], &[u8])) -> bool {
+    let index = resolve::follow(index);
+    // The index does not say how long its hashes are, and the wrong length soon fails.
+    [20, 32].into_iter().filter(|_| index.is_file()).any(|hash_length| {
+        let Ok(file) = hostile::open_exactly(&index.real, OFlags::NONBLOCK) else { return false };
+        let mut reader = BufReader::with_capacity(64 << 10, File::from(file));
+        read_entries(&mut reader, hash_length, &mut each).is_ok()
+    })
+}
+
+fn read_entries(
     index: &mut impl BufRead,
     hash_length: usize,
-    found: &mut Vec<PathBuf>,
+    each: &mut impl FnMut(u32, &[u8], &[u8]),
 ) -> io::Result<()> {
-    const GITLINK: u32 = 0o160000;
     const LONG_NAME: usize = 0xfff;
     let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u32::from(byte));
     let mut buffer = [0; 80];
@@ -96,7 +109,7 @@ fn read_gitlinks(
         index.read_exact(&mut buffer[..length])?;
         let (mode, flags) = (number(&buffer[24..28]), number(&buffer[length - 2..length]));
         if flags & 0x4000 != 0 {
-            index.read_exact(&mut buffer[..2])?;
+            index.read_exact(&mut buffer[length..length + 2])?;
             length += 2;
         }
         // Version 4 stores how much of the previous name to drop, and then only the new end.
@@ -109,11 +122,9 @@ fn read_gitlinks(
         {
             return Err(io::ErrorKind::InvalidData.into());
         }
+        each(mode, &buffer[40..length], &name);
         if version != 4 {
             index.read_exact(&mut buffer[..7 - (length + name.len()) % 8])?;
-        }
-        if mode & 0o170000 == GITLINK {
-            found.push(OsStr::from_bytes(&name).into());
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 pub(super) mod config;
 pub(super) mod global;
-pub(super) mod inspect;
+pub(crate) mod inspect;
 pub(super) mod repository;
 
 use std::ffi::OsStr;

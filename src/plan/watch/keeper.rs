@@ -179,6 +179,7 @@ impl Keeper {
     fn report(&mut self, path: PathBuf) {
         if self.reported.len() > MOST_REPORTS
             || !self.plan.rules.is_writable_ground(&path)
+            || self.plan.layout.overlay_above(&path).is_some()
             || !self.reported.insert(path.clone())
         {
             return;
@@ -205,7 +206,10 @@ pub(in crate::plan) fn move_aside(
     plan: &Plan,
     observer: &Observer,
 ) -> io::Result<()> {
-    if rustix::fs::lstat(path).is_err_and(|error| error == rustix::io::Errno::NOENT) {
+    // Under a draft, only the host can have made it.
+    if plan.layout.overlay_above(path).is_some()
+        || rustix::fs::lstat(path).is_err_and(|error| error == rustix::io::Errno::NOENT)
+    {
         return Ok(());
     }
     let mut trail = resolve::follow(path);

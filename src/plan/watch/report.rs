@@ -19,7 +19,9 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
         }
     };
 
-    for (listed, before) in &guards.reported {
+    // A draft reports its own changes.
+    let is_written = |path: &Path| plan.layout.overlay_above(path).is_none();
+    for (listed, before) in guards.reported.iter().filter(|(it, _)| is_written(&it.path)) {
         let (path, now) = (&listed.path, guards::content_stamp(&listed.path));
         if now.is_none() || now == *before {
             continue;
@@ -51,7 +53,7 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
     }
 
     let is_listed = |path: &Path| guards.reported.iter().any(|(listed, _)| listed.path == path);
-    for (folder, index) in &plan.sources.folders {
+    for (folder, index) in plan.sources.folders.iter().filter(|(it, _)| is_written(it)) {
         for path in guards::agent_settings(folder)
             .filter(|it| !is_listed(it) && !plan.sources.is_lifted(it))
         {

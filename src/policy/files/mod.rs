@@ -10,6 +10,8 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 pub use pattern::PathPattern;
 
 use super::Sourced;
@@ -92,7 +94,7 @@ pub struct Root {
 }
 
 /// What a command may do under a grant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Access {
     /// Read and run.
     ReadOnly,
@@ -111,7 +113,7 @@ impl fmt::Display for Access {
 }
 
 /// What a draft may do with a root, from the least to the most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DraftMode {
     /// The root is absent.

@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::wildcard::Wildcard;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Segment {
     Name(OsString),
     Wildcard(Wildcard),
@@ -15,7 +17,7 @@ pub(crate) enum Segment {
 }
 
 /// A pattern over absolute paths. A match covers everything under it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PathPattern {
     text: String,
     /// From the root down.
@@ -61,6 +63,12 @@ impl PathPattern {
         let inside = if path.ends_with("/**") { "/*" } else { "" };
         let segments = segments(folder, &format!("{floats}{path}{inside}"), false)?;
         Ok(Some(Self { text: text.into(), segments, exception, folders_only }))
+    }
+
+    /// The pattern for one absolute path, whatever characters it holds.
+    pub(crate) fn exactly(path: &Path) -> Self {
+        let segments = super::names(path).map(|name| Segment::Name(name.into())).collect();
+        Self { text: path.display().to_string(), segments, exception: false, folders_only: false }
     }
 
     /// Whether it starts with `!`, and so excepts from its own list.

@@ -3,10 +3,12 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use serde::{Deserialize, Serialize};
+
 /// Braces may spell out this many names in one segment.
 const MOST_ALTERNATIVES: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Token {
     Text(String),
     AnyCharacter,
@@ -15,7 +17,7 @@ pub(crate) enum Token {
 }
 
 /// A file name with `*`, `?`, `[a-z]` or `{a,b}` in it. Braces are spelt out as alternatives.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Wildcard {
     pub alternatives: Vec<Vec<Token>>,
 }

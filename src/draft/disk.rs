@@ -1,0 +1,203 @@
+//! File operations on trees that a jail wrote. None follows a link, or blocks on a FIFO.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{FchmodatFlags, fchmodat};
+use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom};
+use rustix::io::Errno;
+
+use super::node::Node;
+use crate::plan::hostile::{open_exactly, open_parent};
+
+/// Past this many files, flushing the whole file system is quicker than flushing each.
+const MOST_SINGLE_FLUSHES: usize = 32;
+const BLOCK: usize = 64 << 10;
+
+pub(super) fn open_file(path: &Path) -> io::Result<File> {
+    let file = File::from(open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
+    match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::other("it is no longer a regular file")),
+    }
+}
+
+/// Opens a file of a draft, whatever mode the jail gave it.
+pub(super) fn open_own_file(path: &Path) -> io::Result<File> {
+    match open_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = Node::at(path).ok_or(error)?.mode;
+            set_mode(path, mode | 0o400)?;
+            let opened = open_file(path);
+            set_mode(path, mode).and(opened)
+        }
+        opened => opened,
+    }
+}
+
+pub(super) fn create_file(path: &Path) -> io::Result<File> {
+    let (parent, name) = open_parent(path)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+pub(super) fn create_folder(path: &Path) -> io::Result<()> {
+    let (parent, name) = open_parent(path)?;
+    Ok(rustix::fs::mkdirat(parent, name, Mode::RWXU)?)
+}
+
+pub(super) fn read_link(path: &Path) -> io::Result<OsString> {
+    let (parent, name) = open_parent(path)?;
+    Ok(OsString::from_vec(rustix::fs::readlinkat(parent, name, Vec::new())?.into_bytes()))
+}
+
+/// A folder keeps its set-group-ID bit, which says who owns new files.
+pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    let (parent, name) = open_parent(path)?;
+    let stat = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    let kept = if Node::of(&stat).is_folder() { stat.st_mode & 0o2000 } else { 0 };
+    set_mode_at(&parent, name, mode as libc::mode_t | kept)
+}
+
+fn set_mode_at(parent: impl AsFd, name: &OsStr, mode: libc::mode_t) -> io::Result<()> {
+    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
+    Ok(fchmodat(parent, name, mode, FchmodatFlags::NoFollowSymlink)?)
+}
+
+pub(super) fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in rustix::fs::Dir::read_from(folder)? {
+        let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
+        names.extend((name != "." && name != "..").then_some(name));
+    }
+    Ok(names)
+}
+
+/// The stretches of a file that are not holes.
+fn extents(file: &File, length: u64) -> impl Iterator<Item = io::Result<Range<u64>>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let start = match rustix::fs::seek(file, SeekFrom::Data(at)) {
+            Err(Errno::NXIO) => return None,
+            Ok(start) if start >= length => return None,
+            start => start,
+        };
+        let extent = start.and_then(|start| {
+            at = rustix::fs::seek(file, SeekFrom::Hole(start))?.min(length);
+            Ok(start..at)
+        });
+        Some(extent.map_err(Into::into))
+    })
+}
+
+/// Holes stay holes, so a sparse file costs only what it holds.
+pub(super) fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+    let length = from.metadata()?.len();
+    let mut end = 0;
+    for extent in extents(from, length) {
+        let extent = extent?;
+        from.seek(io::SeekFrom::Start(extent.start))?;
+        to.seek(io::SeekFrom::Start(extent.start))?;
+        end = extent.start + io::copy(&mut from.take(extent.end - extent.start), &mut to)?;
+    }
+    if end < length { to.set_len(length) } else { Ok(()) }
+}
+
+/// Whether two files of this length hold the same bytes. Where both have a hole, nothing is read.
+pub(super) fn have_same_content(files: [&File; 2], length: u64) -> io::Result<bool> {
+    let mut blocks = [(); 2].map(|()| vec![0; length.min(BLOCK as u64) as usize]);
+    let mut agree = |extent: Range<u64>| {
+        for at in extent.clone().step_by(BLOCK) {
+            let size = (extent.end - at).min(BLOCK as u64) as usize;
+            for (file, block) in files.iter().zip(&mut blocks) {
+                file.read_exact_at(&mut block[..size], at)?;
+            }
+            if blocks[0][..size] != blocks[1][..size] {
+                return Ok(false);
+            }
+        }
+        io::Result::Ok(true)
+    };
+    if length <= BLOCK as u64 {
+        return agree(0..length);
+    }
+    let mut compared = HashSet::new();
+    for extent in files.into_iter().flat_map(|file| extents(file, length)) {
+        let extent = extent?;
+        if compared.insert(extent.clone()) && !agree(extent)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Removes a file, a link or an empty folder.
+pub(super) fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
+    let (parent, name) = open_parent(path)?;
+    let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+    Ok(rustix::fs::unlinkat(parent, name, flags)?)
+}
+
+/// Removes whatever is at a path, however deep or locked, with three descriptors: each folder is
+/// moved up into the top one before it is emptied.
+pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
+    let Some(node) = Node::at(path) else { return Ok(()) };
+    if !node.is_folder() {
+        return remove(path, false);
+    }
+    set_mode(path, 0o700)?;
+    let top = open_exactly(path, OFlags::DIRECTORY)?;
+    let stem = crate::plan::private::unique_name("");
+    let (mut waiting, mut count) = (vec![OsString::from(".")], 0);
+    while let Some(name) = waiting.pop() {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let folder = rustix::fs::openat(&top, &name, flags, Mode::empty())?;
+        for inner in names(&folder)? {
+            if rustix::fs::unlinkat(&folder, &inner, AtFlags::empty()).is_ok()
+                || rustix::fs::unlinkat(&folder, &inner, AtFlags::REMOVEDIR).is_ok()
+            {
+                continue;
+            }
+            set_mode_at(&folder, &inner, 0o700)?;
+            if name == "." {
+                waiting.push(inner);
+            } else {
+                count += 1;
+                let moved = OsString::from(format!("{count}{stem}"));
+                rustix::fs::renameat(&folder, &inner, &top, &moved)?;
+                waiting.push(moved);
+            }
+        }
+        if name != "." {
+            rustix::fs::unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
+        }
+    }
+    remove(path, true)
+}
+
+/// Returns once these files and folders would outlast a power cut.
+pub(super) fn flush(paths: &[PathBuf]) -> io::Result<()> {
+    let one_by_one = paths.len() <= MOST_SINGLE_FLUSHES || !cfg!(target_os = "linux");
+    let (mut flushed, mut last_parent) = (HashSet::new(), None);
+    for path in paths {
+        let open = |path| open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY);
+        if let Some(Ok(file)) = one_by_one.then(|| open(path)) {
+            rustix::fs::fsync(file)?;
+        } else if last_parent != path.parent()
+            && let Some(file) = path.ancestors().find_map(|path| open(path).ok())
+            && flushed.insert(Node::of(&rustix::fs::fstat(&file)?).identity.0)
+        {
+            #[cfg(target_os = "linux")]
+            rustix::fs::syncfs(file)?;
+        }
+        last_parent = path.parent().filter(|_| !one_by_one);
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! What drafts know about git: the files that it obeys, and when two indexes say the same.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::disk;
+use super::node::Node;
+use super::store::{Folder, Record};
+use super::upper::{Held, Pair, Upper};
+use crate::plan::Plan;
+use crate::plan::git::inspect;
+use crate::plan::private::folder_name;
+use crate::policy::files::names;
+
+const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "gitdir"];
+/// A branch may be called `config`.
+const DATA: [&str; 3] = ["objects", "refs", "logs"];
+
+/// Whether the host's git would run or obey this file. The plan protects the repositories that it
+/// knows. This goes by name, so it also holds in those that the draft made or reached into.
+pub(super) fn would_obey(upper: &Upper, pair: &Pair) -> bool {
+    let Some(node) = pair.draft.filter(|node| !node.is_folder()) else { return false };
+    let is_dot_git = |name: &OsStr| name.eq_ignore_ascii_case(".git");
+    let Some(gitdir) = pair.path.ancestors().find(|it| it.file_name().is_some_and(is_dot_git))
+    else {
+        return false;
+    };
+    let inside: Vec<_> = names(pair.path.strip_prefix(gitdir).unwrap_or(&pair.path)).collect();
+    let is_any = |name: &OsStr, list: &[&str]| list.iter().any(|it| name.eq_ignore_ascii_case(it));
+    match inside[..] {
+        [] => true,
+        _ if node.kind.is_symlink() => true,
+        [first, ..] if is_any(first, &DATA) => false,
+        [name] if name == "config" => !is_new_and_harmless(upper, gitdir),
+        [.., last] => {
+            let is_sample = pair.path.extension().is_some_and(|it| it == "sample");
+            is_any(last, &OBEYED) || !is_sample && inside.iter().any(|it| is_any(it, &["hooks"]))
+        }
+    }
+}
+
+/// `git init` and `git clone` write a config that names no program.
+fn is_new_and_harmless(upper: &Upper, gitdir: &Path) -> bool {
+    let checkout = upper.place(gitdir.parent().unwrap_or(gitdir));
+    gitdir.ends_with(".git") && Node::at(gitdir).is_none() && inspect::suspect(&checkout).is_none()
+}
+
+fn kept_index(folder: &Folder, index: &Path) -> PathBuf {
+    folder.path.join(folder_name(index))
+}
+
+/// Keeps the version of each index that the draft starts from. git only ever replaces an index,
+/// so a hard link holds it still. Without one, a changed index is simply a conflict.
+pub(super) fn keep_indexes(folder: &Folder, record: &mut Record, plan: &Plan, upper: &Upper) {
+    for index in plan.git_indexes().filter(|index| upper.held(index) == Held::Nothing) {
+        let kept = kept_index(folder, index);
+        let version = |path| Node::at(path).map(|node| (node.kind, node.modified, node.size));
+        let keep = || {
+            disk::remove_tree(&kept)?;
+            let host = disk::open_file(index)?;
+            fs::hard_link(index, &kept).or_else(|_| {
+                let copy = disk::create_file(&kept)?;
+                disk::copy(&host, &copy)?;
+                copy.set_modified(host.metadata()?.modified()?)
+            })
+        };
+        let is_kept = version(index) == version(&kept) || keep().is_ok();
+        if is_kept && !record.indexes.iter().any(|it| it == index) {
+            record.indexes.push(index.into());
+        }
+    }
+}
+
+/// Whether `version`, of the index at `path`, stages what the draft started from. `git status`
+/// rewrites an index only to refresh its file times, and editors run that all the time.
+pub(super) fn is_only_refreshed(
+    folder: &Folder,
+    record: &Record,
+    path: &Path,
+    version: &Path,
+) -> bool {
+    record.indexes.iter().any(|index| index == path)
+        && inspect::staged(&kept_index(folder, path))
+            .is_some_and(|before| inspect::staged(version) == Some(before))
+}
+
+/// The host's index is about to become the draft's, so the kept one says nothing any more.
+pub(super) fn forget_index(record: &mut Record, path: &Path) {
+    record.indexes.retain(|index| index != path);
+}

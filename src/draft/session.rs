@@ -1,0 +1,319 @@
+//! A draft while a jail runs on it.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::node::{Node, Time};
+use super::store::{Folder, Lock, Record, project_of};
+use super::upper::{Held, Upper};
+use super::{apply, disk, git, settle, terms};
+use crate::Error;
+use crate::error::Step;
+use crate::events::Observer;
+use crate::plan::Plan;
+use crate::plan::guards::Response;
+use crate::plan::layout::{Cover, CoverKind, Drafted, GrantKind, Overlay};
+use crate::plan::private::folder_name;
+use crate::plan::resolve::Stamp;
+use crate::policy::Policy;
+use crate::policy::files::DraftMode;
+
+/// Dropped before [`Session::has_started`], it takes a new draft away again.
+pub(crate) struct Session {
+    folder: Folder,
+    lock: Lock,
+    record: Record,
+    /// The record as it is on disk.
+    saved: Option<Record>,
+    run_began: Time,
+    lowers: Vec<PathBuf>,
+    /// The folders above the roots that some jail could change.
+    exposed: Vec<(PathBuf, Option<Stamp>)>,
+    has_started: bool,
+}
+
+impl Session {
+    /// Opens or creates the draft, and takes the roots that it may not have out of the policy.
+    pub(crate) fn begin(name: &str, policy: &mut Policy) -> Result<Self, Error> {
+        if !policy.confines() {
+            return Err(Error::Unenforceable {
+                what: "a draft with no jail, since jail.enabled is false".into(),
+                fix: "set jail.enabled to true, or leave --draft out".into(),
+            });
+        }
+        let folder = Folder::of(policy, name)?;
+        let lock = folder.lock()?;
+        let mut saved = folder.record()?;
+        saved.iter_mut().try_for_each(|record| apply::clear_leftovers(&folder, record))?;
+        let new = Record::new(project_of(policy));
+        let (run_began, record) = (new.began, saved.clone().unwrap_or(new));
+        let (lowers, exposed) = (Vec::new(), Vec::new());
+        let mut session =
+            Self { folder, lock, record, saved, run_began, lowers, exposed, has_started: false };
+        session.record.terms = session.record.terms.after_a_run_with(&policy.files);
+        terms::shut_out_roots(policy)?;
+        Ok(session)
+    }
+
+    /// Turns a prepared plan into one that writes to the draft.
+    pub(crate) fn lay_over(&mut self, plan: &mut Plan, policy: &Policy) -> Result<(), Error> {
+        let modes = plan.draft_modes(policy);
+        plan.mount_apart(&modes);
+        let mut upper = self.folder.upper();
+        let (mut overlays, mut layers) = (Vec::new(), Vec::new());
+        let mut furnished = plan.layout.clone();
+        let home = plan.private_home();
+        for (grant, to_furnish) in plan.layout.grants.iter_mut().zip(&mut furnished.grants) {
+            let target = grant.target.clone();
+            let over = |upper| self.overlay(&target, upper, overlays.len());
+            if grant.kind == GrantKind::Private && grant.source == home {
+                to_furnish.source = self.folder.path.join("home");
+                overlays.push(over(to_furnish.source.clone())?);
+            } else if grant.kind == GrantKind::Private {
+                grant.source = self.folder.path.join(folder_name(&target));
+                to_furnish.source.clone_from(&grant.source);
+            } else if grant.kind == GrantKind::ReadWrite && modes.at(&target) != DraftMode::Shared {
+                let is_folder = target.is_dir();
+                self.make_layer(&upper, &target, is_folder)?;
+                match is_folder {
+                    true => overlays.push(over(upper.place(&target))?),
+                    false => grant.source = upper.place(&target),
+                }
+                layers.push(target);
+            }
+        }
+        plan.furnish(&furnished)?;
+        self.require_mount_points(plan, &upper, &layers)?;
+
+        let more = covers_for(plan, &mut upper, &layers);
+        plan.cover_too(more);
+        let home_upper = self.folder.path.join("home");
+        let held = fit_covers(plan, &upper, &overlays, &home_upper);
+        git::keep_indexes(&self.folder, &mut self.record, plan, &upper);
+        let above = layers.iter().flat_map(|layer| layer.ancestors().skip(1));
+        let exposed = above.filter(|folder| plan.can_write(folder));
+        self.exposed = exposed.map(|folder| (folder.into(), Stamp::at(folder))).collect();
+        plan.layout.draft = Some(Drafted { overlays, held });
+
+        let is_new = |layer: &OsString| !self.record.layers.contains(layer);
+        let new: Vec<_> = layers.iter().map(OsString::from).filter(is_new).collect();
+        self.record.layers.extend(new);
+        self.lowers = layers;
+        if self.saved.as_ref() != Some(&self.record) {
+            self.folder.save_record(&self.record)?;
+        }
+        Ok(())
+    }
+
+    fn overlay(&self, target: &Path, upper: PathBuf, number: usize) -> Result<Overlay, Error> {
+        let work = self.folder.path.join(format!("work{number}"));
+        // A volatile mount leaves a mark in there that refuses the next one.
+        let ready = match disk::create_folder(&work) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                disk::remove_tree(&work.join("work"))
+            }
+            made => made,
+        };
+        ready.step(|| format!("prepare {}", work.display()))?;
+        Ok(Overlay { target: target.into(), upper, work })
+    }
+
+    /// Overlayfs takes only folders, so a root that is one file is copied.
+    fn make_layer(&self, upper: &Upper, root: &Path, is_folder: bool) -> Result<(), Error> {
+        let folder = if is_folder { root } else { root.parent().unwrap_or(root) };
+        self.require_unreplaced(upper, folder)?;
+        let make = || {
+            upper.make_way(folder)?;
+            let place = upper.place(root);
+            if is_folder || Node::at(&place).is_some() {
+                return Ok(());
+            }
+            let (host, copy) = (disk::open_file(root)?, self.folder.path.join("copy"));
+            disk::remove_tree(&copy)?;
+            let file = disk::create_file(&copy)?;
+            disk::copy(&host, &file)?;
+            file.set_permissions(host.metadata()?.permissions())?;
+            std::fs::rename(copy, place)
+        };
+        make().step(|| format!("make a draft of {}", root.display()))
+    }
+
+    /// An earlier run, with other roots, may have removed the place where one is now mounted.
+    fn require_mount_points(
+        &self,
+        plan: &Plan,
+        upper: &Upper,
+        layers: &[PathBuf],
+    ) -> Result<(), Error> {
+        let layout = &plan.layout;
+        let targets = layout.grants.iter().map(|grant| &grant.target);
+        let mut nested = targets
+            .chain(layout.generated.iter().map(|file| &file.path))
+            .filter(|it| !layers.contains(it) && layers.iter().any(|layer| it.starts_with(layer)));
+        nested.try_for_each(|path| {
+            let is_edited = Node::at(&upper.place(path)).is_some_and(|it| it.kind.is_file());
+            let is_in_place = is_edited && path.is_file();
+            if is_in_place { Ok(()) } else { self.require_unreplaced(upper, path) }
+        })
+    }
+
+    fn require_unreplaced(&self, upper: &Upper, path: &Path) -> Result<(), Error> {
+        match upper.held(path) {
+            Held::Nothing => Ok(()),
+            _ => Err(self.folder.refusal(format!(
+                "an earlier run removed or replaced {}, which this policy has as a root; \
+                 apply or discard the draft, or run it with the earlier policy",
+                path.display()
+            ))),
+        }
+    }
+
+    /// Names the cause, if the overlays are why the jail could not be built.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let text = error.to_string();
+        if !text.contains("overlay") {
+            return error;
+        }
+        let (what, fix) = match mount_inside(&self.lowers) {
+            Some(mount) => (
+                format!("a draft of a root that has another mount inside it, {}", mount.display()),
+                "unmount it, or draft a folder that does not hold it",
+            ),
+            None => (
+                format!("a draft, since overlayfs cannot be mounted: {text}"),
+                "drafts need overlayfs, bubblewrap 0.11 on that backend, and a state folder on a \
+                 local file system such as ext4, XFS or Btrfs, which XDG_STATE_HOME can name",
+            ),
+        };
+        Error::Unenforceable { what, fix: fix.into() }
+    }
+
+    /// Call it once the jail is built, and before any command. bubblewrap finds a lower layer by
+    /// its path, so another jail could have swapped a link in; that moves a folder's ctime.
+    pub(crate) fn has_started(&mut self, mounted_by_path: bool) -> Result<(), Error> {
+        let moved = self.exposed.iter().find(|(folder, stamp)| Stamp::at(folder) != *stamp);
+        if let Some((folder, _)) = moved.filter(|_| mounted_by_path) {
+            let cause = io::Error::other("it changed meanwhile; try again");
+            return Err(cause).step(|| format!("mount a draft under {}", folder.display()));
+        }
+        self.has_started = true;
+        Ok(())
+    }
+
+    /// Tells which of the host's denied files could come to show in the draft.
+    pub(crate) fn reach(&self) -> Reach {
+        Reach { upper: self.folder.upper(), layers: self.lowers.clone() }
+    }
+
+    /// Call it after the jail's last process has ended.
+    pub(crate) fn finish(self, plan: &Plan, observer: &Observer) {
+        let run = settle::Run { began: self.run_began, layers: &self.lowers, plan, observer };
+        if let Err(error) = settle::after(&run, &self.folder, &self.record) {
+            observer.warn(error.to_string());
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if !self.has_started && self.saved.is_none() {
+            drop(self.folder.remove(&self.lock));
+        }
+    }
+}
+
+pub(crate) struct Reach {
+    upper: Upper,
+    layers: Vec<PathBuf>,
+}
+
+impl Reach {
+    /// The hidden paths that the host has under a drafted root, and the draft has not deleted.
+    pub(crate) fn secrets(&self, covers: &[Cover]) -> Vec<Cover> {
+        let could_show = |cover: &&Cover| {
+            cover.kind == CoverKind::Hidden
+                && self.layers.iter().any(|layer| cover.path.starts_with(layer))
+                && Node::at(&cover.path).is_some()
+                && self.upper.held(&cover.path) != Held::Deleted
+        };
+        covers.iter().filter(could_show).cloned().collect()
+    }
+}
+
+/// The plan has looked at the host. This finds what is denied or protected among the draft's files.
+fn covers_for(plan: &Plan, upper: &mut Upper, layers: &[PathBuf]) -> Vec<Cover> {
+    let mut covers = Vec::new();
+    let is_drafted = |path: &Path| layers.iter().any(|layer| path.starts_with(layer));
+    for (path, guard) in plan.guards.kept.iter().filter(|(path, _)| is_drafted(path)) {
+        if let (Response::Cover(kind), None) = (guard.response, guard.stamp)
+            && Node::at(&upper.place(path)).is_some_and(|node| !node.is_whiteout)
+        {
+            covers.push(Cover { path: path.clone(), kind });
+        }
+    }
+    let (rules, denies) = (&plan.rules, &plan.rules.denies);
+    for layer in layers.iter().filter(|_| !denies.rules.is_empty()) {
+        let mut positions = Vec::new();
+        let unsearchable = upper.walk(layer, |_, pair| {
+            let Some(node) = pair.draft else { return false };
+            while positions.pop_if(|(above, _)| !pair.path.starts_with(above)).is_some() {}
+            let step = match (positions.last(), pair.path.file_name()) {
+                (Some((_, at)), Some(name)) => denies.advance(at, name, node.is_folder()),
+                _ => denies.follow(denies.start(), &pair.path, node.is_folder()),
+            };
+            let is_aliased = !rules.aliases.is_empty();
+            let restriction = (step.rule.is_some() || is_aliased)
+                .then(|| rules.restriction(&pair.path, node.is_folder()));
+            if let Some(ruling) = restriction.flatten().filter(|_| !node.kind.is_symlink()) {
+                let kind = ruling.access.map_or(CoverKind::Hidden, |_| CoverKind::ReadOnly);
+                covers.push(Cover { path: pair.path.clone(), kind });
+                if kind == CoverKind::Hidden {
+                    return false;
+                }
+            }
+            let goes_on = node.is_folder() && (is_aliased || denies.is_pending(&step.next));
+            positions.extend(goes_on.then(|| (pair.path.clone(), step.next)));
+            goes_on
+        });
+        let hide = |(path, _)| Cover { path, kind: CoverKind::Hidden };
+        covers.extend(unsearchable.into_iter().map(hide));
+    }
+    covers
+}
+
+/// Drops the covers that overlayfs makes needless. Gives the paths that are not the host's.
+fn fit_covers(plan: &mut Plan, upper: &Upper, overlays: &[Overlay], home: &Path) -> Vec<OsString> {
+    let (mut held, home_upper) = (Vec::new(), Upper::new(home.into()));
+    let mut covers = std::mem::take(&mut plan.layout.covers);
+    covers.retain(|Cover { path, kind }| {
+        let Some(grant) = plan.layout.grant_above(path) else { return true };
+        let Some(overlay) = overlays.iter().find(|it| it.target == grant.target) else {
+            return true;
+        };
+        let inside = path.strip_prefix(&grant.target).unwrap_or(path);
+        match if overlay.upper == home { home_upper.held(inside) } else { upper.held(path) } {
+            Held::Deleted => false,
+            Held::Replaced => {
+                held.push(path.into());
+                true
+            }
+            // It never lets a folder of the lower layer be renamed.
+            Held::Nothing => {
+                *kind != CoverKind::Pinned
+                    || !Node::at(&grant.source.join(inside)).is_some_and(Node::is_folder)
+            }
+        }
+    });
+    plan.layout.covers = covers;
+    held
+}
+
+/// A mount of the host under one of these folders. The kernel lets no user look beneath it.
+fn mount_inside(folders: &[PathBuf]) -> Option<PathBuf> {
+    let table = std::fs::read("/proc/self/mountinfo").ok()?;
+    let table = String::from_utf8_lossy(&table);
+    let points = table.lines().filter_map(|line| line.split(' ').nth(4));
+    let mut points = points.map(|point| PathBuf::from(point.replace(r"\040", " ")));
+    points.find(|point| folders.iter().any(|folder| point != folder && point.starts_with(folder)))
+}
