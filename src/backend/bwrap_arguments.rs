@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::VAULT;
+use crate::plan::content::Content;
 use crate::plan::layout::{Cover, CoverKind, GrantKind, Layout, Overlay};
 
 pub(super) enum Argument<'a> {
@@ -15,7 +16,7 @@ pub(super) enum Argument<'a> {
         source: PathBuf,
     },
     /// The number of a descriptor that has this to read.
-    Content(&'a [u8]),
+    Content(&'a Content),
 }
 
 pub(super) struct Rendering<'a> {
@@ -84,7 +85,7 @@ impl<'a> Rendering<'a> {
         self.lines.push(arguments.into());
     }
 
-    fn file(&mut self, mode: &str, content: &'a [u8], path: &Path) {
+    fn file(&mut self, mode: &str, content: &'a Content, path: &Path) {
         let content = Argument::Content(content);
         self.line([word("--perms"), word(mode), word("--ro-bind-data"), content, word(path)]);
     }
@@ -113,7 +114,7 @@ impl<'a> Rendering<'a> {
         let read_only = Argument::Bind { option: "--ro-bind", source };
         match cover.kind {
             CoverKind::Hidden if kind.is_dir() => self.closed_folder(path),
-            CoverKind::Hidden => self.file("0000", &[], path),
+            CoverKind::Hidden => self.file("0000", const { &Content(Vec::new()) }, path),
             CoverKind::ReadOnly if holds_grants => return None,
             CoverKind::ReadOnly => self.line([read_only, word(path)]),
             CoverKind::Pinned if grant.target == path || !grant.kind.is_writable() => {}

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::content::Content;
+
 /// The file tree that a jail sees. Backends add `/proc`, `/dev` and an empty root themselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {
@@ -81,7 +83,7 @@ pub(crate) struct Link {
 pub(crate) struct GeneratedFile {
     #[serde(with = "crate::text::path_bytes")]
     pub path: PathBuf,
-    pub content: Vec<u8>,
+    pub content: Content,
 }
 
 /// A restriction on one existing path inside a grant. Only a pinned path may itself be a link.

@@ -9,6 +9,7 @@ pub(crate) mod guards;
 mod hard_links;
 pub(crate) mod hostile;
 mod keychain;
+pub(crate) mod content;
 pub(crate) mod layout;
 pub(crate) mod private;
 pub mod profiles;
@@ -278,7 +279,7 @@ fn lay_out(survey: &Survey, wanted: Vec<Wanted>) -> Layout {
         grants: grants.collect(),
         links: links.map(|(path, to)| Link { path: path.clone(), points_to: to.clone() }).collect(),
         generated: generated
-            .map(|(path, it)| GeneratedFile { path: path.clone(), content: it.clone() })
+            .map(|(path, it)| GeneratedFile { path: path.clone(), content: it[..].into() })
             .collect(),
         covers: covers::with_grants_pinned(rules, covers::covers(rules, wanted)),
         draft: None,

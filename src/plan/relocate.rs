@@ -115,13 +115,14 @@ impl Relocation {
 
 /// A jail can write these folders, so no link is followed and no existing file is written to.
 fn renew(file: &GeneratedFile) -> io::Result<()> {
-    if hostile::read(&file.path).is_ok_and(|content| content == file.content) {
+    let content = file.content.to_vec()?;
+    if hostile::read(&file.path).is_ok_and(|existing| existing == content) {
         return Ok(());
     }
     let ((folder, name), draft) = (hostile::open_parent(&file.path)?, private::unique_name("new"));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut new = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
-    let written = new.write_all(&file.content);
+    let written = new.write_all(&content);
     let renamed = written.and_then(|()| Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?));
     renamed.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -14,6 +14,7 @@ use crate::backend::bwrap_arguments::{Argument, Rendering, render};
 use crate::backend::init::{Init, Start};
 use crate::error::Step;
 use crate::plan::Plan;
+use crate::plan::content::Content;
 use crate::plan::layout::Layout;
 use crate::sys::entry::ROLE_VARIABLE;
 
@@ -56,7 +57,7 @@ pub(in crate::backend) fn start(
         }
     }
     list.extend(format!("--setenv\0{ROLE_VARIABLE}\0{ROLE}\0").bytes());
-    let list = descriptors.add(memory_file(&list).step(|| "write bubblewrap's arguments")?);
+    let list = descriptors.add(memory_file(&list.into()).step(|| "write bubblewrap's arguments")?);
     let program = File::open(init).step(|| format!("open {}", init.display()))?;
     let program = Path::new("/proc/self/fd").join(descriptors.add(program.into()));
 
@@ -103,9 +104,9 @@ impl Descriptors {
     }
 }
 
-fn memory_file(content: &[u8]) -> io::Result<OwnedFd> {
+fn memory_file(content: &Content) -> io::Result<OwnedFd> {
     let mut file = File::from(rustix::fs::memfd_create("vis-jail", MemfdFlags::CLOEXEC)?);
-    file.write_all(content)?;
+    content.write_to(&mut file)?;
     file.rewind()?;
     Ok(file.into())
 }

@@ -118,7 +118,7 @@ impl Vault {
 
     /// Makes a vault of an empty mount at [`VAULT`].
     pub(super) fn bury(top: OwnedFd) -> io::Result<Self> {
-        write_new(&top, Path::new("file"), 0, &[])?;
+        write_new(&top, Path::new("file"), 0, &Default::default())?;
         rustix::fs::mkdirat(&top, "folder", Mode::empty())?;
         let closed_file = locate_at(&top, Path::new("file"))?;
         let closed_folder = locate_at(&top, Path::new("folder"))?;

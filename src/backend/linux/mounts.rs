@@ -1,11 +1,13 @@
 //! Mounting by descriptor. No link is ever followed, since a jail may have planted it.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+
+use crate::plan::content::Content;
 
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 pub(super) const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
@@ -75,9 +77,9 @@ pub(super) fn write_new(
     folder: impl AsFd,
     name: &Path,
     mode: u32,
-    content: &[u8],
+    content: &Content,
 ) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let file = rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(mode))?;
-    std::fs::File::from(file).write_all(content)
+    content.write_to(&mut std::fs::File::from(file))
 }

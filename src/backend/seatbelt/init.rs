@@ -98,7 +98,7 @@ fn write_files(brief: &Brief) -> io::Result<PathBuf> {
     DirBuilder::new().mode(0o700).create(&brief.folder)?;
     for file in &brief.files {
         fs::create_dir_all(file.path.parent().unwrap_or(&file.path))?;
-        fs::write(&file.path, &file.content)?;
+        file.content.write_to(&mut fs::File::create(&file.path)?)?;
     }
     let profile = Path::new(&brief.folder).join("profile.sb");
     fs::write(&profile, &brief.profile).map(|()| profile)

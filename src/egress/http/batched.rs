@@ -77,6 +77,11 @@ impl<S: Stream> AsyncWrite for Batched<S> {
         if !std::mem::replace(&mut self.unflushed, true) {
             context.waker().wake_by_ref();
         }
+        // One allocation for a whole batch, once a frame shows that a transfer is under way.
+        if slices.iter().any(|slice| slice.len() >= 4096) {
+            let room = (BATCH + (20 << 10)).saturating_sub(self.gathered.len());
+            self.gathered.reserve(room);
+        }
         let before = self.gathered.len();
         slices.iter().for_each(|slice| self.gathered.extend_from_slice(slice));
         Ok(self.gathered.len() - before).into()

@@ -3,25 +3,27 @@
 //! The JDK's own store is replaced, because `JAVA_TOOL_OPTIONS` makes every JVM print a line.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use rustls::pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 
 use super::{Inside, roots};
 use crate::plan::Plan;
+use crate::plan::content::{Content, Part};
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Launcher;
 
 /// The JKS magic number and version 2. Every JDK reads it, whichever format it writes.
 const JKS: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
-const DIGEST_LENGTH: usize = 20;
+const DIGEST_LENGTH: u64 = 20;
 const OWN_STORE: &str = "/run/vis-jail/cacerts";
 
 pub(super) fn add_trust(
     launcher: &Launcher,
     plan: &Plan,
-    system_pem: &[u8],
     added: &[&CertificateDer],
     inside: &mut Inside,
 ) {
@@ -39,49 +41,55 @@ pub(super) fn add_trust(
         homes.filter_map(store_of).filter(|store| plan.can_read(store)).collect();
 
     let from_system = || {
-        let system: Vec<_> = roots::certificates(system_pem).collect();
-        extended(
-            [&JKS[..], &[0; 4]].concat(),
-            &system.iter().chain(added.iter().copied()).collect::<Vec<_>>(),
-        )
+        let system = roots::system();
+        sealed(0, None, &system.iter().chain(added.iter().copied()).collect::<Vec<_>>()).ok()
     };
     if stores.is_empty() && on_path.is_some() {
         // A version manager's shim hides which JDK will run.
         let option = format!("-Djavax.net.ssl.trustStore={OWN_STORE}");
         inside.variables.push(("JAVA_TOOL_OPTIONS".into(), option.into()));
-        inside.files.push(GeneratedFile { path: OWN_STORE.into(), content: from_system() });
+        inside
+            .files
+            .extend(from_system().map(|content| GeneratedFile { path: OWN_STORE.into(), content }));
     }
     for path in stores {
         // A store that a jail can write could turn into a link to a secret after the check above.
-        let existing = (!plan.can_write(&path)).then(|| roots::read_file(&path).ok()).flatten();
-        let content = match existing {
-            Some(mut store) if store.starts_with(&JKS) && store.len() >= 12 + DIGEST_LENGTH => {
-                store.truncate(store.len() - DIGEST_LENGTH);
-                extended(store, added)
-            }
-            _ => from_system(),
-        };
-        inside.files.push(GeneratedFile { path, content });
+        let extended = (!plan.can_write(&path)).then(|| extend(&path, added).ok()).flatten();
+        let content = extended.or_else(from_system);
+        inside.files.extend(content.map(|content| GeneratedFile { path, content }));
     }
 }
 
-/// Adds trusted certificates to a store that lacks its digest, and seals it with `changeit`.
-fn extended(mut store: Vec<u8>, added: &[&CertificateDer]) -> Vec<u8> {
-    let count = u32::from_be_bytes([store[8], store[9], store[10], store[11]]);
-    store[8..12].copy_from_slice(&count.wrapping_add(added.len() as u32).to_be_bytes());
+/// Keeps what a JKS store has, since companies add their own CA to it.
+fn extend(store: &Path, added: &[&CertificateDer]) -> io::Result<Content> {
+    let (mut file, mut head) = (File::open(store)?, [0; JKS.len() + 4]);
+    file.read_exact(&mut head)?;
+    let entries = head.len() as u64..file.metadata()?.len().saturating_sub(DIGEST_LENGTH);
+    let (true, [.., a, b, c, d]) = (head.starts_with(&JKS) && !entries.is_empty(), head) else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    sealed(u32::from_be_bytes([a, b, c, d]), Some(Part::Copied(store.into(), entries)), added)
+}
+
+/// A store of `count` kept entries and the added ones, with the usual password, `changeit`.
+fn sealed(count: u32, kept: Option<Part>, added: &[&CertificateDer]) -> io::Result<Content> {
+    let head = [&JKS[..], &count.wrapping_add(added.len() as u32).to_be_bytes()].concat();
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let mut entries = Vec::new();
     for (index, certificate) in added.iter().enumerate() {
         let (trusted_entry, created) = (2_u32, 0_u64);
-        store.extend(trusted_entry.to_be_bytes());
-        store.extend(text(&format!("vis-jail-{count}-{index}")));
-        store.extend(created.to_be_bytes());
-        store.extend(text("X.509"));
-        store.extend((certificate.len() as u32).to_be_bytes());
-        store.extend_from_slice(certificate);
+        entries.extend(trusted_entry.to_be_bytes());
+        entries.extend(text(&format!("vis-jail-{count}-{index}")));
+        entries.extend(created.to_be_bytes());
+        entries.extend(text("X.509"));
+        entries.extend((certificate.len() as u32).to_be_bytes());
+        entries.extend_from_slice(certificate);
     }
+    let parts = [Some(Part::Bytes(head)), kept, Some(Part::Bytes(entries))];
+    let mut store = Content(parts.into_iter().flatten().collect());
     let password: Vec<u8> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let digest = Sha1::new().chain_update(password).chain_update("Mighty Aphrodite");
-    let digest = digest.chain_update(&store).finalize();
-    store.extend(digest);
-    store
+    let mut digest = Sha1::new().chain_update(password).chain_update("Mighty Aphrodite");
+    store.write_to(&mut digest)?;
+    store.0.push(Part::Bytes(digest.finalize().to_vec()));
+    Ok(store)
 }

@@ -17,6 +17,7 @@ use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
 use crate::plan::Plan;
+use crate::plan::content::{Content, Part};
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Launcher;
 use crate::policy::network::Host;
@@ -56,13 +57,16 @@ impl Trust {
             inside.variables = roots::system_variables(launcher);
         } else {
             // Replacing the system's bundle also reaches programs that read no variable.
-            let system = roots::system_bundle();
-            let mut content =
-                system.and_then(|path| roots::read_file(path.as_ref()).ok()).unwrap_or_default();
-            let path = Path::new(system.unwrap_or(OWN_BUNDLE));
-            java::add_trust(launcher, plan, &content, &added, &mut inside);
-            content.extend(added.iter().flat_map(|certificate| pem(certificate).into_bytes()));
-            inside.files.push(GeneratedFile { path: path.into(), content });
+            let path = Path::new(roots::system_bundle().unwrap_or(OWN_BUNDLE));
+            let mut parts = match (path.canonicalize(), path.metadata()) {
+                (Ok(real), Ok(about)) if plan.can_read(path) && !plan.can_write(path) => {
+                    vec![Part::Copied(real, 0..about.len())]
+                }
+                _ => roots::system().iter().map(pem).collect(),
+            };
+            parts.extend(added.iter().copied().map(pem));
+            inside.files.push(GeneratedFile { path: path.into(), content: Content(parts) });
+            java::add_trust(launcher, plan, &added, &mut inside);
             inside.variables.extend(BUNDLE_VARIABLES.map(|name| (name.into(), path.into())));
         }
         Ok((Self { roots, authority, clients: OnceLock::new() }, inside))
@@ -99,7 +103,10 @@ pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     provider.into()
 }
 
-fn pem(certificate: &CertificateDer) -> String {
+fn pem(certificate: &CertificateDer) -> Part {
     let lines: Vec<_> = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("\n-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    let body = lines.join("\n");
+    Part::Bytes(
+        format!("\n-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n").into(),
+    )
 }

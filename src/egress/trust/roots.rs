@@ -65,9 +65,8 @@ impl Roots {
             for file in files {
                 let list =
                     if plan.can_write(&file) { &mut roots.inside_only } else { &mut roots.extra };
-                match read_file(&file) {
-                    // Only certificates are taken, so a key in the same file stays outside.
-                    Ok(content) => list.extend(certificates(&content)),
+                match certificates(&file) {
+                    Ok(found) => list.extend(found),
                     Err(cause) if file == place => {
                         observer
                             .warn(format!("cannot read the CA file {}: {cause}", file.display()));
@@ -85,8 +84,8 @@ impl Roots {
 
     pub fn store(&self) -> RootCertStore {
         let mut store = RootCertStore::empty();
-        let system = system_bundle().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-        store.add_parsable_certificates(certificates(&system).chain(self.extra.iter().cloned()));
+
+        store.add_parsable_certificates(system().into_iter().chain(self.extra.iter().cloned()));
         // A company's CA is in the keychain there, and not in the bundle.
         #[cfg(target_os = "macos")]
         store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -109,19 +108,19 @@ pub(super) fn system_variables(launcher: &Launcher) -> Vec<(OsString, OsString)>
     system.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
-pub(super) fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem).flatten()
+pub(super) fn system() -> Vec<CertificateDer<'static>> {
+    system_bundle().and_then(|path| certificates(path.as_ref()).ok()).unwrap_or_default()
 }
 
-/// Reads a file that a jail may have replaced with a pipe or with something endless.
-pub(super) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+/// Takes only certificates, so a key in the same file stays outside. A jail may have replaced the
+/// file with a pipe or with something endless.
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let about = file.metadata()?;
     if !about.is_file() || about.len() > MAX_BUNDLE {
         return Err(io::Error::other("it is not a regular file of at most 16 MiB"));
     }
-    // The spare room is for the certificates that are added.
-    let mut content = Vec::with_capacity(about.len() as usize + 4096);
+    let mut content = Vec::new();
     file.take(MAX_BUNDLE).read_to_end(&mut content)?;
-    Ok(content)
+    Ok(CertificateDer::pem_slice_iter(&content).flatten().collect())
 }
