@@ -92,7 +92,7 @@ impl Host {
         let limits = process_limits(&policy);
         policy.warnings.iter().for_each(|warning| observer.warn(warning));
         let mut plan = Plan::new(&policy, &observer)?;
-        let is_seatbelt = candidates[0] == Backend::Seatbelt && Backend::Seatbelt.is_native();
+        let is_seatbelt = candidates[0] == Backend::Seatbelt && Seatbelt::CAN_START;
         let seatbelt =
             is_seatbelt.then(|| Seatbelt::new(&policy, &mut plan, &program)).transpose()?;
         plan.prepare(&observer)?;

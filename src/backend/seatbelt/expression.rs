@@ -135,7 +135,8 @@ fn class(negated: bool, ranges: &[(char, char)], widens: bool) -> Vec<u8> {
     let has =
         |byte: u8| ranges.iter().any(|&(a, z)| (a..=z).contains(&char::from(byte))) != negated;
     let fits = |&byte: &u8| {
-        has(byte) || widens && (has(byte.to_ascii_lowercase()) || has(byte.to_ascii_uppercase()))
+        let in_either_case = has(byte.to_ascii_lowercase()) || has(byte.to_ascii_uppercase());
+        if widens && !negated { in_either_case } else { has(byte) }
     };
     let members = (1..=0x7f).filter(|&byte| byte != b'/').filter(fits);
     let (special, plain): (Vec<u8>, Vec<u8>) = members.partition(|byte| br"-[\]^".contains(byte));

@@ -34,7 +34,6 @@ pub(in crate::backend) const SUPERVISOR_ROLE: &str = "seatbelt-supervisor";
 /// jail does, also if the launcher is killed.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Brief {
-    pub sandbox_exec: OsString,
     pub program: OsString,
     pub profile: String,
     pub parameters: Vec<OsString>,
@@ -71,7 +70,7 @@ fn start_supervisor(brief: &Brief, setup: &Setup, commands: &OwnedFd) -> Result<
     let parameters = brief.parameters.iter().chain([&mark]).flat_map(|it| ["-D".as_ref(), &**it]);
     let mut arguments: Vec<&OsStr> = parameters.collect();
     arguments.extend(["-f".as_ref(), profile.as_os_str(), &brief.program]);
-    let sandbox_exec = Path::new(&brief.sandbox_exec);
+    let sandbox_exec = Path::new(super::SANDBOX_EXEC);
     let start = Start { arguments: &arguments, ..Start::new(SUPERVISOR_ROLE, sandbox_exec) };
     let mut supervisor = start.spawn().step(|| format!("run {}", sandbox_exec.display()))?;
     supervisor.brief(&profile.as_os_str());

@@ -8,6 +8,8 @@ pub(super) mod init;
 mod network;
 mod patterns;
 mod sbpl;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -33,7 +35,11 @@ macro_rules! fragment {
     };
 }
 
+#[cfg(not(all(test, target_os = "linux")))]
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+/// The rig's stand-in, as the sealed tests see it.
+#[cfg(all(test, target_os = "linux"))]
+const SANDBOX_EXEC: &str = "/var/tmp/rig/checkout/tests/rig/sandbox-exec";
 const SSH_CONFIG: &str = "/run/vis-jail/ssh_config";
 /// Of paths and expressions. They are arguments of `sandbox-exec`, and macOS takes 1 MiB of those.
 const MOST_BYTES: usize = 512 << 10;
@@ -42,7 +48,6 @@ type Variables = Vec<(OsString, OsString)>;
 
 /// A jail that is about to start.
 pub(crate) struct Seatbelt {
-    sandbox_exec: PathBuf,
     relocation: Relocation,
     places: Places,
     /// This jail's own folder in vis-jail's state.
@@ -69,6 +74,9 @@ pub(super) fn render(policy: &Policy, mut plan: Plan) -> Result<String, Error> {
 }
 
 impl Seatbelt {
+    /// The library's own tests also run it on Linux.
+    pub(crate) const CAN_START: bool = cfg!(any(target_os = "macos", test));
+
     /// Adapts the plan's variables. It creates nothing.
     pub(crate) fn new(policy: &Policy, plan: &mut Plan, program: &Path) -> Result<Self, Error> {
         Self::named(&unique_name("vis-jail"), policy, plan, program)
@@ -105,7 +113,7 @@ impl Seatbelt {
         let folder = relocation.temp.with_file_name(name);
         let supplied = folder.join("supplied");
         let places = Places { private, temp_link, supplied, program, keychains };
-        Ok(Self { sandbox_exec: SANDBOX_EXEC.into(), relocation, places, folder })
+        Ok(Self { relocation, places, folder })
     }
 
     /// Gives the jail's init, its proxy, and the variables that the proxy needs set.
@@ -116,7 +124,7 @@ impl Seatbelt {
         mut egress: Egress,
         limits: ProcessLimits,
     ) -> Result<(Init, HostProxy, Variables), Error> {
-        let Self { sandbox_exec, relocation, places, folder } = self;
+        let Self { relocation, places, folder } = self;
         relocation.furnish()?;
         let proxy = egress.serve_on_host().step(|| "start the proxy")?;
         let mut variables = egress.variables();
@@ -132,7 +140,6 @@ impl Seatbelt {
         let start = Start::new(init::ROLE, &places.program);
         let mut init = start.spawn().step(|| "start the init")?;
         init.brief(&Brief {
-            sandbox_exec: sandbox_exec.into(),
             program: places.program.into(),
             profile,
             parameters,
