@@ -1,4 +1,22 @@
 //! Runs an AI agent's shells, REPLs and builds in a jail.
+//!
+//! A [`config::Loader`] gives a [`policy::Policy`], a [`Jail`] enforces it, and a [`Command`] runs
+//! in that. [`events`] say what happened, and [`egress::Hooks`] take part in network decisions.
+//!
+//! ```
+//! use vis_jail::{Jail, config::Loader};
+//!
+//! # let project = tempfile::tempdir()?;
+//! let policy = Loader::new().directory(project.path()).allow_domain("pypi.org").load()?;
+//! let jail = Jail::new(policy)?;
+//! let output = jail.command("echo").arg("hello").output()?;
+//! assert_eq!(output.stdout, b"hello\n");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! There is nothing to call in `main`, and any thread may start jails and commands. A jail's init
+//! is this process's own program, started again and taken over before `main`. If this library is
+//! part of a shared library, see [`JailBuilder::init_program`].
 
 mod backend;
 pub mod config;
@@ -20,3 +38,7 @@ pub use jail::{
     Cause, Child, Command, Description, Exit, Foreground, Jail, JailBuilder, Output, Pty, Stdio,
     asynchronous, named,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Manual;

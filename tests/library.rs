@@ -279,3 +279,19 @@ fn another_program_can_be_the_init(project: &Project) {
     let error = project.builder().init_program("/usr/bin/false").start().unwrap_err();
     assert!(error.to_string().contains("start the jail's init"), "{error}");
 }
+
+#[test]
+fn a_policy_can_be_built_with_no_files() {
+    let project = Project::new();
+    project.write("vis.yml", "broken: [");
+    project.write("odd \"name\": #1", "secret");
+    let yaml = serde_json::json!({"jail": {"filesystem": {"deny_read": ["odd \"name\": #1"]}}});
+    let policy = project.loader().vanilla().yaml(yaml.to_string()).load().unwrap();
+    assert!(policy.sources().is_empty());
+    let output = Jail::new(policy).unwrap().shell("echo started; cat odd*").output().unwrap();
+    assert_eq!((output.exit.code(), &output.stdout[..]), (Some(1), &b"started\n"[..]));
+    assert_eq!(project.unjailed("cat odd*").ok(), "secret");
+
+    let error = project.loader().vanilla().yaml("jail: {enabld: true}").load().unwrap_err();
+    assert!(error.to_string().contains("did you mean \"enabled\""), "{error}");
+}

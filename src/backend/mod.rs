@@ -1,6 +1,7 @@
 //! The ways to enforce a plan. A backend decides nothing: it enforces all of the plan, or fails.
 
 mod bwrap_arguments;
+mod differences;
 mod init;
 mod layout;
 #[cfg(target_os = "linux")]

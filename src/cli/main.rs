@@ -4,6 +4,7 @@
 mod check;
 mod clean;
 mod completions;
+mod doctor;
 mod draft;
 mod draft_diff;
 mod event_log;
@@ -55,13 +56,14 @@ enum Command {
     Stop(named::StopArgs),
     List(named::ListArgs),
     Draft(draft::Args),
-    Render(render::Args),
     Check(check::Args),
     Policy(policy::Args),
     Why(why::Args),
     Trust(trust::Args),
     Init(init::Args),
     Clean(clean::Args),
+    Doctor(doctor::Args),
+    Render(render::Args),
     Completions(completions::Args),
 }
 
@@ -75,6 +77,7 @@ impl Command {
             Self::Stop(args) => named::stop(args),
             Self::List(args) => named::list(args),
             Self::Draft(args) => draft::run(args),
+            Self::Doctor(args) => doctor::run(args),
             Self::Render(args) => render::run(args),
             Self::Check(args) => check::run(args),
             Self::Policy(args) => policy::run(args),

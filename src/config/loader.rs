@@ -28,6 +28,7 @@ pub struct Loader {
     trusted_hash: Option<String>,
     no_dotenv: bool,
     pub(super) config_files: Vec<PathBuf>,
+    pub(super) texts: Vec<String>,
     pub(super) no_global: bool,
     pub(super) no_project: bool,
     pub(super) workspace: WorkspaceChoice,
@@ -82,6 +83,14 @@ impl Loader {
     /// Reads this file after the others. It needs no approval.
     pub fn config(mut self, file: impl Into<PathBuf>) -> Self {
         self.config_files.push(file.into());
+        self
+    }
+
+    /// Reads this text as a config file, after all files. It needs no approval.
+    ///
+    /// JSON is YAML, so a serialiser can write it. `${NAME}` is still filled in.
+    pub fn yaml(mut self, text: impl Into<String>) -> Self {
+        self.texts.push(text.into());
         self
     }
 

@@ -95,7 +95,16 @@ impl Sources {
                 false => project.extend(read(&files, &[folder])),
             }
         }
-        let given = read(&given, &anchors);
+        let mut given = read(&given, &anchors);
+        given.extend(loader.texts.iter().filter_map(|text| {
+            Tier::from_text(
+                "the embedder's YAML".as_ref(),
+                text,
+                &anchors,
+                &launcher,
+                &mut findings,
+            )
+        }));
         let flags = loader.flags.validate(&launcher, &mut findings.problems);
 
         let workspace = workspace
@@ -146,7 +155,7 @@ impl Sources {
     /// Adds to the merged policy of all tiers what a jail needs beside rules.
     pub(super) fn complete(self, mut policy: Policy, dotenv: bool) -> Policy {
         let tiers = || self.global.iter().chain(&self.project).chain(&self.given);
-        policy.sources = tiers().map(|tier| tier.path.clone()).collect();
+        policy.sources = tiers().filter_map(Tier::file).cloned().collect();
         // The plan looks hardest at the first ones.
         let mut earlier = self.store.files;
         let at_hand = [&policy.sources[..], &self.skipped].concat();
@@ -171,7 +180,7 @@ impl Sources {
 
     /// Records what this run uses, and writes nothing when all of it is known.
     pub(super) fn remember(&mut self, policy: &Policy) -> Result<(), ConfigError> {
-        let used = || self.project.iter().chain(&self.given).map(|tier| &tier.path);
+        let used = || self.project.iter().chain(&self.given).filter_map(Tier::file);
         let workspace = self.workspace.as_ref();
         let picked = workspace
             .filter(|workspace| workspace.origin == Origin::BuiltIn)

@@ -43,11 +43,22 @@ impl Tier {
                 return None;
             }
         };
-        let mut reader = Reader::new(path, &text, launcher, anchors, findings);
+        Self::from_text(path, &text, anchors, launcher, findings)
+    }
+
+    /// `path` only names the text in messages, unless it is absolute.
+    pub(super) fn from_text(
+        path: &Path,
+        text: &str,
+        anchors: &[PathBuf],
+        launcher: &Launcher,
+        findings: &mut Findings,
+    ) -> Option<Self> {
+        let mut reader = Reader::new(path, text, launcher, anchors, findings);
         // Vis writes this file, and what it keeps under `environment` is not for commands.
         let is_state =
             path.strip_prefix(&launcher.home).is_ok_and(|rest| rest == Path::new(".vis/state.yml"));
-        let parsed = parse(&text, is_state, &mut reader);
+        let parsed = parse(text, is_state, &mut reader);
         if reader.problems > 0 {
             reader.look_for_false_spaces();
         }
@@ -66,6 +77,10 @@ impl Tier {
             return None;
         }
         Some(Self { path: path.into(), document, expanded, canonical })
+    }
+
+    pub(super) fn file(&self) -> Option<&PathBuf> {
+        Some(&self.path).filter(|path| path.is_absolute())
     }
 
     /// What an approval pins.

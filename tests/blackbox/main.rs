@@ -13,5 +13,6 @@ mod confinement;
 mod denials;
 mod lifecycle;
 mod limits;
+mod manual;
 mod named;
 mod terminal;

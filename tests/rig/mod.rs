@@ -3,6 +3,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod terminal;
+pub mod timing;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -116,12 +117,14 @@ impl Project {
         command
     }
 
+    pub fn loader(&self) -> vis_jail::config::Loader {
+        let variables = [("HOME", self.home.as_os_str()), ("PATH", "/usr/bin:/bin".as_ref())];
+        vis_jail::config::Loader::new().launcher_variables(variables).directory(&self.workspace)
+    }
+
     /// A jail of this user's, through the library.
     pub fn builder(&self) -> vis_jail::JailBuilder {
-        let variables = [("HOME", self.home.as_os_str()), ("PATH", "/usr/bin:/bin".as_ref())];
-        let loader = vis_jail::config::Loader::new().launcher_variables(variables);
-        let policy = loader.directory(&self.workspace).load().unwrap();
-        vis_jail::Jail::builder(policy).backend(self.backend.parse().ok())
+        vis_jail::Jail::builder(self.loader().load().unwrap()).backend(self.backend.parse().ok())
     }
 
     pub fn vis_jail(&self, arguments: &[&str]) -> Command {

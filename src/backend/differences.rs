@@ -1,0 +1,47 @@
+//! What differs by backend, on this host.
+
+use super::Backend;
+
+impl Backend {
+    /// Each way in which backends differ, and how this one behaves on this host.
+    pub fn differences(self) -> Vec<(&'static str, &'static str)> {
+        let choose = |mounted, landlock, seatbelt| match self {
+            Self::Namespaces | Self::Bwrap => mounted,
+            Self::Seatbelt => seatbelt,
+            _ => landlock,
+        };
+        let covered = match self == Self::Bwrap && restricts_user_namespaces() {
+            true => "the jail is stopped",
+            false => "covered after a brief window",
+        };
+        let sockets = match landlock_version() {
+            9.. => "closed",
+            _ => "closed only where a deny pattern's search finds them",
+        };
+        let limits = if crate::process::limits::has_cgroup() { "cgroup v2" } else { "sampled" };
+        let by_variables = "through HOME and TMPDIR";
+        vec![
+            ("what is not granted", choose("absent", "unreadable; names may show", "unreadable")),
+            ("private home and temp", choose("at their usual paths", by_variables, by_variables)),
+            ("deny_read in a writable root", choose("enforced", "refused", "enforced")),
+            ("a denied path made meanwhile", choose(covered, "a write is prevented", "prevented")),
+            ("host sockets in granted folders", choose(sockets, "closed", "closed")),
+            ("programs that ignore the proxy", choose("work", "work", "refused")),
+            ("drafts", choose("work", "refused", "refused")),
+            ("memory and process limits", limits),
+        ]
+    }
+}
+
+/// Whether AppArmor denies capabilities in a user namespace, as on Ubuntu.
+pub(super) fn restricts_user_namespaces() -> bool {
+    let setting = std::fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+    setting.is_ok_and(|setting| setting.starts_with(b"1"))
+}
+
+fn landlock_version() -> i32 {
+    #[cfg(target_os = "linux")]
+    return crate::sys::confine::landlock_version().unwrap_or(0);
+    #[cfg(not(target_os = "linux"))]
+    return 0;
+}
