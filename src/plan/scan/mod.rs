@@ -185,6 +185,8 @@ impl<'a> Scan<'a> {
                 (denies.rules[rule].denial, Cause::Link { rule, link: link.into() });
             self.outcome.limits.push((trail.real.clone(), Limit { denial, cause }));
             matters = true;
+        } else if rule.is_some_and(|rule| denies.rules[rule].denial == Denial::Read) {
+            self.outcome.wanted.push(Wanted::new(link.into(), CoverKind::Hidden));
         }
         if trail.is_folder()
             && denies.is_pending(&next)
