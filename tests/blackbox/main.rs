@@ -9,6 +9,7 @@ mod config;
 mod files;
 mod network;
 mod sealed;
+mod seatbelt;
 mod confinement;
 mod denials;
 mod lifecycle;
