@@ -28,7 +28,7 @@ use crate::events::Observer;
 use crate::plan::Plan;
 use crate::policy::Policy;
 
-/// Where the Linux backends bury the mounts that covers are made from.
+/// Where a jail that bubblewrap builds buries the mounts that covers are made from.
 const VAULT: &str = "/dev/.vault";
 
 /// A way to confine commands.

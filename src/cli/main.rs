@@ -10,6 +10,7 @@ mod draft_diff;
 mod event_log;
 mod failure;
 mod init;
+mod man;
 mod named;
 mod options;
 mod policy;
@@ -65,6 +66,7 @@ enum Command {
     Doctor(doctor::Args),
     Render(render::Args),
     Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -78,6 +80,7 @@ impl Command {
             Self::List(args) => named::list(args),
             Self::Draft(args) => draft::run(args),
             Self::Doctor(args) => doctor::run(args),
+            Self::Man(args) => man::run(args),
             Self::Render(args) => render::run(args),
             Self::Check(args) => check::run(args),
             Self::Policy(args) => policy::run(args),

@@ -15,6 +15,7 @@ pub(super) const OUTER_NAMESPACES: c_int = libc::CLONE_NEWUSER | libc::CLONE_NEW
 
 /// What the init needs within its user namespace. Overlayfs acts with those for files.
 const INIT_CAPABILITIES: CapabilitySet = CapabilitySet::SYS_ADMIN
+    .union(CapabilitySet::SYS_CHROOT)
     .union(CapabilitySet::SETPCAP)
     .union(CapabilitySet::NET_ADMIN)
     .union(CapabilitySet::NET_BIND_SERVICE)

@@ -177,3 +177,19 @@ fn doctor_tries_each_backend_and_names_what_is_missing() {
     );
     assert!(report["backends"][0]["fixes"].to_string().contains("sysctl user.max_user_namespaces"));
 }
+
+#[test]
+fn every_command_has_a_manual_page_and_an_example() {
+    let project = Project::new();
+    project.vis_jail(&["man", "pages"]).outcome().ok();
+    let help = project.vis_jail(&["--help"]).outcome();
+    let listed = help.ok().lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands =
+        listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let commands: Vec<&str> = commands.collect();
+    assert!(commands.contains(&"run") && commands.len() > 15, "{commands:?}");
+    for command in commands {
+        assert!(project.read(format!("pages/vis-jail-{command}.1")).contains(".SH SYNOPSIS"));
+        project.vis_jail(&[command, "--help"]).outcome().prints("Example");
+    }
+}

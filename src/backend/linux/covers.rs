@@ -23,7 +23,7 @@ pub(super) struct Covers {
     vault: Option<Vault>,
 }
 
-/// A file system that is mounted in the jail, under a mount that nobody can enter.
+/// A file system that is mounted in the jail, under another mount.
 ///
 /// It holds what covers are made from, and second views of the writable grants. A folder that is
 /// a mount point in any view cannot be renamed. Pinning it in the visible one would also make
@@ -32,9 +32,20 @@ pub(super) struct Vault {
     top: OwnedFd,
     closed_file: OwnedFd,
     closed_folder: OwnedFd,
-    views: HashMap<PathBuf, OwnedFd>,
+    views: HashMap<(PathBuf, View), OwnedFd>,
     entries: usize,
 }
+
+/// What a second view of a grant is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum View {
+    Pins,
+    /// Copying a mount takes time by the mounts on it, so with many covers they are copied from a
+    /// view that never gets any.
+    Spare,
+}
+
+const MANY_COVERS: usize = 32;
 
 impl Covers {
     /// There is no vault where the init may not mount. Then covers can only be checked.
@@ -45,6 +56,11 @@ impl Covers {
 
     /// A path that has gone, or that is covered already, is left alone.
     pub(super) fn apply(&mut self, covers: &[Cover]) -> Result<(), Error> {
+        if covers.len() > MANY_COVERS {
+            for cover in covers.iter().filter(|cover| cover.kind != CoverKind::Hidden) {
+                let _ = self.in_view(&cover.path, View::Spare);
+            }
+        }
         // Pins go first, while a view still has few mounts to copy.
         let is_pin = |cover: &&Cover| cover.kind == CoverKind::Pinned;
         for cover in covers.iter().filter(is_pin).chain(covers.iter().filter(|c| !is_pin(c))) {
@@ -79,7 +95,11 @@ impl Covers {
                 attach(copy(closed, READ_ONLY)?, place)
             }
             CoverKind::ReadOnly if is_sealed()? && !self.has_writable_under(&cover.path) => Ok(()),
-            CoverKind::ReadOnly => attach(copy(&place, READ_ONLY)?, &place),
+            // A folder takes along the covers that are in it already.
+            CoverKind::ReadOnly if type_of(&place)?.is_dir() => {
+                attach(copy(&place, READ_ONLY)?, &place)
+            }
+            CoverKind::ReadOnly => self.mount_on_itself(&cover.path, &place),
             CoverKind::Pinned if is_mount => Ok(()),
             CoverKind::Pinned => self.pin(&cover.path),
         }
@@ -90,16 +110,32 @@ impl Covers {
     }
 
     fn pin(&mut self, path: &Path) -> io::Result<()> {
-        let Some(grant) = self.writable.iter().rfind(|grant| path.starts_with(grant)).cloned()
-        else {
-            return Ok(());
-        };
-        let inside = path.strip_prefix(&grant).map_err(io::Error::other)?;
-        let place = locate_at(self.vault()?.view(grant)?, inside)?;
-        if describe(&place)?.0 {
-            return Ok(());
+        match self.in_view(path, View::Pins)? {
+            Some(place) if !describe(&place)?.0 => self.mount_on_itself(path, &place),
+            _ => Ok(()),
         }
-        attach(copy(&place, MountAttrFlags::empty())?, &place)
+    }
+
+    fn mount_on_itself(&mut self, path: &Path, place: &OwnedFd) -> io::Result<()> {
+        let identity = |file: &OwnedFd| rustix::fs::fstat(file).map(|it| (it.st_dev, it.st_ino));
+        let has_spare = self
+            .grant_of(path)
+            .zip(self.vault.as_ref())
+            .is_some_and(|(grant, vault)| vault.views.contains_key(&(grant.clone(), View::Spare)));
+        let spare = has_spare.then(|| self.in_view(path, View::Spare).ok()).flatten().flatten();
+        let spare = spare.filter(|spare| identity(spare) == identity(place));
+        attach(copy(spare.as_ref().unwrap_or(place), READ_ONLY)?, place)
+    }
+
+    fn grant_of(&self, path: &Path) -> Option<&PathBuf> {
+        self.writable.iter().rfind(|grant| path.starts_with(grant))
+    }
+
+    /// Locates a path in a view of its writable grant, if it has one.
+    fn in_view(&mut self, path: &Path, view: View) -> io::Result<Option<OwnedFd>> {
+        let Some(grant) = self.grant_of(path).cloned() else { return Ok(None) };
+        let inside = path.strip_prefix(&grant).map_err(io::Error::other)?;
+        Ok(Some(locate_at(self.vault()?.view((grant, view))?, inside)?))
     }
 
     fn vault(&mut self) -> io::Result<&mut Vault> {
@@ -113,16 +149,17 @@ impl Vault {
     pub(super) fn new() -> io::Result<Self> {
         let top = file_system("tmpfs", &[("mode", "0")], INERT)?;
         attach(&top, locate(Path::new(VAULT))?)?;
-        Self::bury(top)
+        let vault = Self::furnish(top)?;
+        attach(copy(&vault.closed_folder, READ_ONLY)?, &vault.top)?;
+        Ok(vault)
     }
 
-    /// Makes a vault of an empty mount at [`VAULT`].
-    pub(super) fn bury(top: OwnedFd) -> io::Result<Self> {
+    /// Makes a vault of a new file system, which the caller buries.
+    pub(super) fn furnish(top: OwnedFd) -> io::Result<Self> {
         write_new(&top, Path::new("file"), 0, &Default::default())?;
         rustix::fs::mkdirat(&top, "folder", Mode::empty())?;
         let closed_file = locate_at(&top, Path::new("file"))?;
         let closed_folder = locate_at(&top, Path::new("folder"))?;
-        attach(copy(&closed_folder, READ_ONLY)?, &top)?;
         Ok(Self { top, closed_file, closed_folder, views: HashMap::new(), entries: 0 })
     }
 
@@ -131,15 +168,15 @@ impl Vault {
         self.entries.to_string().into()
     }
 
-    fn view(&mut self, grant: PathBuf) -> io::Result<&OwnedFd> {
-        if !self.views.contains_key(&grant) {
+    fn view(&mut self, key: (PathBuf, View)) -> io::Result<&OwnedFd> {
+        if !self.views.contains_key(&key) {
             let name = self.new_name();
             rustix::fs::mkdirat(&self.top, &name, Mode::empty())?;
-            let view = copy(locate(&grant)?, READ_ONLY)?;
+            let view = copy(locate(&key.0)?, READ_ONLY)?;
             attach(&view, locate_at(&self.top, &name)?)?;
-            self.views.insert(grant.clone(), view);
+            self.views.insert(key.clone(), view);
         }
-        Ok(&self.views[&grant])
+        Ok(&self.views[&key])
     }
 }
 

@@ -17,7 +17,7 @@ use rustix::process::DumpableBehavior;
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::covers::{Covers, Vault};
-use super::root::{Root, detach_host};
+use super::root::{Host, Root};
 use super::rules::Rules;
 use super::{network, superuser, system_calls};
 use crate::Error;
@@ -73,20 +73,15 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     thread.spawn(supervisor).step(|| "start the supervisor")?;
     let progress = || from_other_thread(&progress)?;
 
-    let root = (builder == Builder::Init).then(Root::new).transpose()?;
-    let vault = match &root {
-        Some(root) => Some(root.add_vault()?),
-        None => may_mount.then(Vault::new).and_then(Result::ok),
-    };
+    let (root, vault) = (builder == Builder::Init).then(Root::new).transpose()?.unzip();
+    let vault = vault.or_else(|| may_mount.then(Vault::new)?.ok());
     let (setup, mut streams) = launcher.receive_with::<Setup>().step(|| "read the plan")?;
     let (setup, commands) = (Arc::new(setup), Channel::from(streams.remove(0)));
     let _ = send_setup.send(Arc::clone(&setup));
     let layout = &setup.layout;
 
     let mut covers = Covers::new(layout, vault);
-    if let Some(root) = root {
-        root.enter(layout, &mut covers)?;
-    }
+    let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
     let _ = send_rules.send(Rules::for_mounted(layout, streams)?);
     covers.apply(&layout.covers)?;
     if superuser::is_caller() {
@@ -101,10 +96,8 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     doorway.extend(progress()?);
     let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain([own_mounts.as_fd()]).collect();
     launcher.send_with(&Answer::Ok(()), &doorway).step(|| "answer the launcher")?;
-    if builder == Builder::Init {
-        detach_host().step(|| "detach the host's files")?;
-    }
     let _ = send_commands.send(commands);
+    host.map(Host::detach).transpose().step(|| "detach the host's files")?;
     Ok(covers)
 }
 

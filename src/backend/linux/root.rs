@@ -1,7 +1,7 @@
 //! Builds the jail's file tree on an empty root, and moves into it.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode};
@@ -14,7 +14,6 @@ use super::mounts::{
     write_new,
 };
 use crate::Error;
-use crate::backend::VAULT;
 use crate::error::Step;
 use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Layout};
 use crate::sys::namespace::restrict_mount;
@@ -30,29 +29,46 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("dev/ptmx", "pts/ptmx"),
 ];
 
+/// Where the host's tree waits, in the vault, to be detached.
+const HOST: &str = "host";
+
 /// The root while it is being built. Absolute paths still mean the host's.
-pub(super) struct Root(OwnedFd);
+///
+/// The namespace's own root is the [`Vault`]. The jail's root is mounted on top of it, so nothing
+/// in the vault can be reached from the jail, or is even listed among its mounts.
+pub(super) struct Root {
+    tree: OwnedFd,
+    beneath: OwnedFd,
+}
+
+/// The host's tree, out of the jail's reach but still mounted.
+pub(super) struct Host(OwnedFd);
 
 impl Root {
     /// The part that every jail has, made before the plan arrives.
-    pub(super) fn new() -> Result<Self, Error> {
-        let root = Self::empty().step(|| "make the jail's root")?;
+    pub(super) fn new() -> Result<(Self, Vault), Error> {
+        let (root, vault) = Self::empty().step(|| "make the jail's root")?;
         let no_programs = MountAttrFlags::MOUNT_ATTR_NOEXEC;
         root.mount_new("/proc", "proc", &[], INERT | no_programs)?;
-        root.writable_folder("/dev/shm", 0o1777).step(|| "make /dev/shm")?;
         let terminals = [("ptmxmode", "0666"), ("mode", "0620")];
         root.mount_new("/dev/pts", "devpts", &terminals, NO_SETUID | no_programs)?;
-        root.add_devices().step(|| "make /dev")?;
-        Ok(root)
+        root.add_devices().and_then(|()| root.add_shared_memory()).step(|| "make /dev")?;
+        Ok((root, vault))
     }
 
-    fn empty() -> io::Result<Self> {
+    fn empty() -> io::Result<(Self, Vault)> {
         // A mount that the host makes later must not turn up, writable, inside a grant.
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         rustix::mount::mount_change("/", private)?;
-        let root = file_system("tmpfs", &[("mode", "0755")], INERT)?;
-        attach(&root, locate(Path::new("/"))?)?;
-        Ok(Self(root))
+        let beneath = file_system("tmpfs", &[("mode", "0")], INERT)?;
+        attach(&beneath, locate(Path::new("/"))?)?;
+        for folder in [HOST, "root"] {
+            rustix::fs::mkdirat(&beneath, folder, Mode::from_raw_mode(0o755))?;
+        }
+        let tree = copy(locate_at(&beneath, Path::new("root"))?, MountAttrFlags::empty())?;
+        attach(&tree, &beneath)?;
+        let vault = Vault::furnish(beneath.try_clone()?)?;
+        Ok((Self { tree, beneath }, vault))
     }
 
     fn mount_new(
@@ -67,33 +83,27 @@ impl Root {
         mounted.step(|| format!("mount {path}"))
     }
 
-    /// A folder that stays writable when the root does not. It is cheaper than a file system.
-    fn writable_folder(&self, path: &str, mode: u32) -> io::Result<OwnedFd> {
-        let folder = self.make(Path::new(path), true)?;
-        rustix::fs::chmodat(&folder, ".", Mode::from_raw_mode(mode), AtFlags::empty())?;
-        let tree = copy(&folder, MountAttrFlags::empty())?;
-        attach(&tree, folder)?;
-        Ok(tree)
-    }
-
-    pub(super) fn add_vault(&self) -> Result<Vault, Error> {
-        self.writable_folder(VAULT, 0).and_then(Vault::bury).step(|| "make the vault")
+    /// A mount of its own keeps the folder writable, and is cheaper than a file system.
+    fn add_shared_memory(&self) -> io::Result<()> {
+        let folder = self.make(Path::new("/dev/shm"), true)?;
+        rustix::fs::chmodat(&folder, ".", Mode::from_raw_mode(0o1777), AtFlags::empty())?;
+        attach(copy(&folder, MountAttrFlags::empty())?, folder)
     }
 
     fn add_devices(&self) -> io::Result<()> {
         for device in DEVICES.map(Path::new) {
             let place = device.strip_prefix("/").unwrap_or(device);
-            rustix::fs::mknodat(&self.0, place, FileType::RegularFile, Mode::empty(), 0)?;
+            rustix::fs::mknodat(&self.tree, place, FileType::RegularFile, Mode::empty(), 0)?;
             attach(copy(locate(device)?, MountAttrFlags::empty())?, self.locate(place)?)?;
         }
         for (path, points_to) in DEVICE_LINKS {
-            rustix::fs::symlinkat(points_to, &self.0, path)?;
+            rustix::fs::symlinkat(points_to, &self.tree, path)?;
         }
         Ok(())
     }
 
-    /// Adds the layout, and makes the result the root. See [`detach_host`] for the last step.
-    pub(super) fn enter(self, layout: &Layout, covers: &mut Covers) -> Result<(), Error> {
+    /// Adds the layout, and makes the result the root.
+    pub(super) fn enter(self, layout: &Layout, covers: &mut Covers) -> Result<Host, Error> {
         for grant in &layout.grants {
             self.grant(layout, grant).step(|| format!("mount {}", grant.target.display()))?;
         }
@@ -109,8 +119,9 @@ impl Root {
                 over_host_files.push(file);
             }
         }
-        self.pivot().step(|| "enter the jail's root")?;
-        over_host_files.into_iter().try_for_each(|file| covers.replace(file))
+        let host = self.pivot().step(|| "enter the jail's root")?;
+        over_host_files.into_iter().try_for_each(|file| covers.replace(file))?;
+        Ok(host)
     }
 
     fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<()> {
@@ -146,7 +157,7 @@ impl Root {
     }
 
     fn locate(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
-        locate_at(&self.0, path.strip_prefix("/").unwrap_or(path))
+        locate_at(&self.tree, path.strip_prefix("/").unwrap_or(path))
     }
 
     /// Locates a path, after making it and its parents if need be.
@@ -176,17 +187,22 @@ impl Root {
         action(&self.make(parent, true)?, Path::new(name))
     }
 
-    fn pivot(self) -> io::Result<()> {
-        restrict_mount(&self.0, READ_ONLY, false)?;
-        rustix::process::fchdir(&self.0)?;
-        Ok(rustix::process::pivot_root(".", ".")?)
+    fn pivot(self) -> io::Result<Host> {
+        restrict_mount(&self.tree, READ_ONLY, false)?;
+        rustix::process::fchdir(&self.beneath)?;
+        rustix::process::pivot_root(".", HOST)?;
+        rustix::process::fchdir(&self.tree)?;
+        rustix::process::chroot(".")?;
+        Ok(Host(self.beneath))
     }
 }
 
-/// Entering the root stacks the host's tree on top of it, where only `..` leads. Detaching that
-/// waits for the kernel, so it is left until just before the first command.
-pub(super) fn detach_host() -> io::Result<()> {
-    Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
+impl Host {
+    /// This waits for the kernel, so it is done while the first command starts.
+    pub(super) fn detach(self) -> io::Result<()> {
+        let path = format!("/proc/self/fd/{}/{HOST}", self.0.as_raw_fd());
+        Ok(rustix::mount::unmount(path, UnmountFlags::DETACH)?)
+    }
 }
 
 fn already_there(errno: Errno) -> rustix::io::Result<()> {
