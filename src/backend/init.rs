@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
 use rustix::process::Pid;
@@ -21,6 +22,7 @@ use crate::sys::spawn::{Group, Program, c_string, spawn};
 #[derive(Debug)]
 pub(crate) struct Init {
     pid: Pid,
+    stopped: AtomicBool,
     reaped: Once,
     keeper: Turns,
     commands: Turns,
@@ -105,6 +107,7 @@ impl Init {
         let [keeper, commands] = [keeper, commands].map(|channel| Turns(channel, Mutex::new(())));
         Ok(Self {
             pid,
+            stopped: AtomicBool::new(false),
             reaped: Once::new(),
             keeper,
             commands,
@@ -173,8 +176,13 @@ impl Init {
 
     /// Tells the init to kill everything and exit, as the launcher's death would.
     pub(crate) fn stop(&self) {
+        self.stopped.store(true, Ordering::SeqCst);
         self.commands.0.close();
         self.keeper.0.close();
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::SeqCst)
     }
 
     /// Stops the init, and returns once it, and so the whole jail, has ended.

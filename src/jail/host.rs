@@ -1,5 +1,6 @@
 //! A jail that this process holds: its init, and the parts that serve it from outside.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -219,7 +220,7 @@ impl Host {
         self.services.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn variables(&self, invocation: &Invocation, directory: &Path) -> Result<Variables, Error> {
+    fn variables(&self, invocation: &Invocation) -> Result<BTreeMap<OsString, OsString>, Error> {
         let (plan, observer) = (self.plan.as_deref(), &self.warden.observer);
         let mut variables = environment::variables(
             &self.policy,
@@ -235,8 +236,7 @@ impl Host {
             }
             variables.insert(name, value);
         }
-        variables.insert("PWD".into(), directory.into());
-        Ok(variables.into_iter().collect())
+        Ok(variables)
     }
 }
 
@@ -264,12 +264,22 @@ impl Place for Host {
             descriptors[1] = pipe.as_fd();
         }
 
-        let start_dir = &self.policy.launcher.start_dir;
+        let mut variables = self.variables(&invocation)?;
+        let mut start_dir = self.policy.launcher.start_dir.as_path();
+        let is_unseen = |plan: &Arc<Plan>| {
+            !self.policy.workspace().is_some_and(|it| start_dir.starts_with(it))
+                && !plan.can_read(start_dir)
+        };
+        // As with no workspace, for a server whose client starts it from anywhere.
+        if invocation.directory.is_none() && self.plan.as_ref().is_some_and(is_unseen) {
+            start_dir = variables.get(OsStr::new("HOME")).map_or(Path::new("/"), Path::new);
+        }
         let directory = start_dir.join(invocation.directory.as_deref().unwrap_or(OsStr::new("")));
         let directory: PathBuf = directory.components().collect();
+        variables.insert("PWD".into(), directory.clone().into());
         let limit = self.policy.limits.timeout.as_ref().map(|limit| limit.value);
         let request = Spawn {
-            variables: self.variables(&invocation, &directory)?,
+            variables: variables.into_iter().collect(),
             arguments: invocation.arguments,
             directory: directory.into(),
             timeout: invocation.timeout.into_iter().chain(limit).min(),
@@ -389,7 +399,9 @@ impl Enforcer for Warden {
         if let Some(draft) = self.draft.get() {
             self.init.ask(&Request::Withhold(draft.secrets(covers)))?;
         }
-        self.init.ask(&Request::Cover(covers.to_vec())).map(drop)
+        let answer = self.init.ask(&Request::Cover(covers.to_vec())).map(drop);
+        // A jail that has been told to end needs no more covers.
+        answer.or_else(|error| if self.init.is_stopped() { Ok(()) } else { Err(error) })
     }
 
     fn stop(&self, reason: String) {
