@@ -5,6 +5,7 @@
 
 #[path = "../tests/rig/mod.rs"]
 mod rig;
+mod timing;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -12,6 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rig::{Finish, Project};
+use timing::{folder, medians, row, time, tree};
 
 const ONE_PATTERN: &str = "'**/.env*'";
 const FIFTEEN_PATTERNS: &str = "'**/.env*', '**/*.pem', '**/*.key', '**/id_rsa*', '**/*.p12', \
@@ -38,33 +40,8 @@ fn main() {
     }
 }
 
-/// Ten files to a folder, three folders deep.
-fn tree(files: usize) -> Project {
-    let project = Project::on("namespaces");
-    for n in 0..files / 10 {
-        let folder = project.path(folder(n));
-        fs::create_dir_all(&folder).unwrap();
-        (0..10).for_each(|file| {
-            fs::write(folder.join(format!("source_{file}.rs")), "text\n").unwrap()
-        });
-    }
-    project.write(".env", "secret");
-    rustix::fs::sync();
-    project
-}
-
-fn folder(n: usize) -> String {
-    format!("package_{}/module_{}/part_{}", n / 1000, n / 20 % 50, n % 20)
-}
-
 fn deny(project: &Project, patterns: &str) {
     project.global_config(&format!("jail: {{filesystem: {{deny_read: [{patterns}]}}}}"));
-}
-
-fn time(mut command: Command) -> Duration {
-    let began = Instant::now();
-    assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{command:?}");
-    began.elapsed()
 }
 
 fn launch(project: &Project, patterns: &str) -> Duration {
@@ -77,22 +54,6 @@ fn launch(project: &Project, patterns: &str) -> Duration {
 fn first_launch(project: &Project) -> Duration {
     project.unjailed("find ~ -path ~/project -prune -o -name 'index.v1.*' -exec rm {} +").ok();
     launch(project, ONE_PATTERN)
-}
-
-/// Medians in milliseconds. The cases take turns, so that noise falls on all alike.
-fn medians<const N: usize>(rounds: usize, cases: [&dyn Fn() -> Duration; N]) -> [f64; N] {
-    let mut times = [const { Vec::new() }; N];
-    for _ in 0..rounds {
-        times.iter_mut().zip(cases).for_each(|(times, case)| times.push(case()));
-    }
-    times.map(|mut times| {
-        times.sort();
-        times[times.len() / 2].as_secs_f64() * 1e3
-    })
-}
-
-fn row(what: &str, time: f64, (base, base_time): (&str, f64)) {
-    println!("{what:<44}{time:>9.2} ms {:>6.2} of {base} ({base_time:.2} ms)", time / base_time);
 }
 
 fn launches(project: &Project) {

@@ -50,12 +50,17 @@ fn kept_index(folder: &Folder, index: &Path) -> PathBuf {
     folder.path.join(folder_name(index))
 }
 
+fn is_copy_of(index: &Path, kept: &Path) -> bool {
+    let version = |path| Node::at(path).map(|node| (node.kind, node.modified, node.size));
+    version(index).is_some_and(|it| Some(it) == version(kept))
+}
+
 /// Keeps the version of each index that the draft starts from. git only ever replaces an index,
 /// so a hard link holds it still. Without one, a changed index is simply a conflict.
 pub(super) fn keep_indexes(folder: &Folder, record: &mut Record, plan: &Plan, upper: &Upper) {
-    for index in plan.git_indexes().filter(|index| upper.held(index) == Held::Nothing) {
+    let drafted = plan.git_indexes().filter(|index| plan.layout.overlay_above(index).is_some());
+    for index in drafted.filter(|index| upper.held(index) == Held::Nothing) {
         let kept = kept_index(folder, index);
-        let version = |path| Node::at(path).map(|node| (node.kind, node.modified, node.size));
         let keep = || {
             disk::remove_tree(&kept)?;
             let host = disk::open_file(index)?;
@@ -65,7 +70,7 @@ pub(super) fn keep_indexes(folder: &Folder, record: &mut Record, plan: &Plan, up
                 copy.set_modified(host.metadata()?.modified()?)
             })
         };
-        let is_kept = version(index) == version(&kept) || keep().is_ok();
+        let is_kept = is_copy_of(index, &kept) || keep().is_ok();
         if is_kept && !record.indexes.iter().any(|it| it == index) {
             record.indexes.push(index.into());
         }
@@ -80,9 +85,11 @@ pub(super) fn is_only_refreshed(
     path: &Path,
     version: &Path,
 ) -> bool {
-    record.indexes.iter().any(|index| index == path)
-        && inspect::staged(&kept_index(folder, path))
-            .is_some_and(|before| inspect::staged(version) == Some(before))
+    record.indexes.iter().any(|index| index == path) && {
+        let kept = kept_index(folder, path);
+        version == path && is_copy_of(path, &kept)
+            || inspect::staged(&kept).is_some_and(|before| inspect::staged(version) == Some(before))
+    }
 }
 
 /// The host's index is about to become the draft's, so the kept one says nothing any more.

@@ -22,6 +22,7 @@
 
 mod apply;
 mod change;
+mod covers;
 mod disk;
 mod git;
 mod node;
@@ -33,14 +34,15 @@ mod store;
 mod terms;
 mod upper;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use self::apply::{Outcome, Selection};
 pub use self::change::{Change, Entry, Kind, Status};
+pub(crate) use self::covers::Reach;
 pub use self::patch::Patch;
 pub use self::review::Review;
-pub(crate) use self::session::{Reach, Session};
+pub(crate) use self::session::Session;
 use self::store::Folder;
 use crate::Error;
 use crate::policy::Policy;
@@ -106,11 +108,6 @@ impl Draft {
             }
         }
         Err(own.refusal(reason))
-    }
-
-    /// The folder that holds the draft's version of a path of the host, if it has one.
-    pub fn place_of(&self, path: &Path) -> PathBuf {
-        self.folder.upper().place(path)
     }
 
     /// Compares the draft with the host. A jail may be running on it.

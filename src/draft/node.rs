@@ -87,6 +87,15 @@ impl Base {
         }
     }
 
+    /// A version that is gone, and that nothing matches.
+    pub(super) fn lost() -> Self {
+        Self { inode: 0, mode: u32::MAX, content: None, changed: None, may_be_gone: false }
+    }
+
+    pub(super) fn has_inode_of(&self, node: Node) -> bool {
+        self.inode == node.identity.1
+    }
+
     pub(super) fn is(&self, node: Node) -> bool {
         let now = Self::of(node);
         (self.inode, self.mode, self.content) == (now.inode, now.mode, now.content)

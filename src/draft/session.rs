@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::covers::{Reach, covers_for, fit_covers};
 use super::node::{Node, Time};
 use super::store::{Folder, Lock, Record, project_of};
 use super::upper::{Held, Upper};
@@ -12,8 +14,7 @@ use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
 use crate::plan::Plan;
-use crate::plan::guards::Response;
-use crate::plan::layout::{Cover, CoverKind, Drafted, GrantKind, Overlay};
+use crate::plan::layout::{Drafted, GrantKind, Layout, Overlay};
 use crate::plan::private::folder_name;
 use crate::plan::resolve::Stamp;
 use crate::policy::Policy;
@@ -28,6 +29,8 @@ pub(crate) struct Session {
     saved: Option<Record>,
     run_began: Time,
     lowers: Vec<PathBuf>,
+    /// The grants and their overlays.
+    mounts: Layout,
     /// The folders above the roots that some jail could change.
     exposed: Vec<(PathBuf, Option<Stamp>)>,
     has_started: bool,
@@ -49,8 +52,17 @@ impl Session {
         let new = Record::new(project_of(policy));
         let (run_began, record) = (new.began, saved.clone().unwrap_or(new));
         let (lowers, exposed) = (Vec::new(), Vec::new());
-        let mut session =
-            Self { folder, lock, record, saved, run_began, lowers, exposed, has_started: false };
+        let mut session = Self {
+            folder,
+            lock,
+            record,
+            saved,
+            run_began,
+            lowers,
+            mounts: Layout::default(),
+            exposed,
+            has_started: false,
+        };
         session.record.terms = session.record.terms.after_a_run_with(&policy.files);
         terms::shut_out_roots(policy)?;
         Ok(session)
@@ -90,11 +102,13 @@ impl Session {
         plan.cover_too(more);
         let home_upper = self.folder.path.join("home");
         let held = fit_covers(plan, &upper, &overlays, &home_upper);
-        git::keep_indexes(&self.folder, &mut self.record, plan, &upper);
         let above = layers.iter().flat_map(|layer| layer.ancestors().skip(1));
         let exposed = above.filter(|folder| plan.can_write(folder));
         self.exposed = exposed.map(|folder| (folder.into(), Stamp::at(folder))).collect();
         plan.layout.draft = Some(Drafted { overlays, held });
+        git::keep_indexes(&self.folder, &mut self.record, plan, &upper);
+        (self.mounts.grants, self.mounts.draft) =
+            (plan.layout.grants.clone(), plan.layout.draft.clone());
 
         let is_new = |layer: &OsString| !self.record.layers.contains(layer);
         let new: Vec<_> = layers.iter().map(OsString::from).filter(is_new).collect();
@@ -201,13 +215,23 @@ impl Session {
         Ok(())
     }
 
-    /// Tells which of the host's denied files could come to show in the draft.
     pub(crate) fn reach(&self) -> Reach {
-        Reach { upper: self.folder.upper(), layers: self.lowers.clone() }
+        Reach { upper: self.folder.upper(), mounts: self.mounts.clone() }
     }
 
     /// Call it after the jail's last process has ended.
     pub(crate) fn finish(self, plan: &Plan, observer: &Observer) {
+        let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let is_foreign = |root: &&PathBuf| {
+            root.metadata().is_ok_and(|it| it.is_dir() && (it.uid(), it.gid()) != own)
+        };
+        for root in self.lowers.iter().filter(is_foreign) {
+            observer.warn(format!(
+                "{} has another owner or group than yours, and a draft cannot change such files \
+                 (\"Value too large\"); `newgrp` makes a group your own",
+                root.display()
+            ));
+        }
         let run = settle::Run { began: self.run_began, layers: &self.lowers, plan, observer };
         if let Err(error) = settle::after(&run, &self.folder, &self.record) {
             observer.warn(error.to_string());
@@ -221,92 +245,6 @@ impl Drop for Session {
             drop(self.folder.remove(&self.lock));
         }
     }
-}
-
-pub(crate) struct Reach {
-    upper: Upper,
-    layers: Vec<PathBuf>,
-}
-
-impl Reach {
-    /// The hidden paths that the host has under a drafted root, and the draft has not deleted.
-    pub(crate) fn secrets(&self, covers: &[Cover]) -> Vec<Cover> {
-        let could_show = |cover: &&Cover| {
-            cover.kind == CoverKind::Hidden
-                && self.layers.iter().any(|layer| cover.path.starts_with(layer))
-                && Node::at(&cover.path).is_some()
-                && self.upper.held(&cover.path) != Held::Deleted
-        };
-        covers.iter().filter(could_show).cloned().collect()
-    }
-}
-
-/// The plan has looked at the host. This finds what is denied or protected among the draft's files.
-fn covers_for(plan: &Plan, upper: &mut Upper, layers: &[PathBuf]) -> Vec<Cover> {
-    let mut covers = Vec::new();
-    let is_drafted = |path: &Path| layers.iter().any(|layer| path.starts_with(layer));
-    for (path, guard) in plan.guards.kept.iter().filter(|(path, _)| is_drafted(path)) {
-        if let (Response::Cover(kind), None) = (guard.response, guard.stamp)
-            && Node::at(&upper.place(path)).is_some_and(|node| !node.is_whiteout)
-        {
-            covers.push(Cover { path: path.clone(), kind });
-        }
-    }
-    let (rules, denies) = (&plan.rules, &plan.rules.denies);
-    for layer in layers.iter().filter(|_| !denies.rules.is_empty()) {
-        let mut positions = Vec::new();
-        let unsearchable = upper.walk(layer, |_, pair| {
-            let Some(node) = pair.draft else { return false };
-            while positions.pop_if(|(above, _)| !pair.path.starts_with(above)).is_some() {}
-            let step = match (positions.last(), pair.path.file_name()) {
-                (Some((_, at)), Some(name)) => denies.advance(at, name, node.is_folder()),
-                _ => denies.follow(denies.start(), &pair.path, node.is_folder()),
-            };
-            let is_aliased = !rules.aliases.is_empty();
-            let restriction = (step.rule.is_some() || is_aliased)
-                .then(|| rules.restriction(&pair.path, node.is_folder()));
-            if let Some(ruling) = restriction.flatten().filter(|_| !node.kind.is_symlink()) {
-                let kind = ruling.access.map_or(CoverKind::Hidden, |_| CoverKind::ReadOnly);
-                covers.push(Cover { path: pair.path.clone(), kind });
-                if kind == CoverKind::Hidden {
-                    return false;
-                }
-            }
-            let goes_on = node.is_folder() && (is_aliased || denies.is_pending(&step.next));
-            positions.extend(goes_on.then(|| (pair.path.clone(), step.next)));
-            goes_on
-        });
-        let hide = |(path, _)| Cover { path, kind: CoverKind::Hidden };
-        covers.extend(unsearchable.into_iter().map(hide));
-    }
-    covers
-}
-
-/// Drops the covers that overlayfs makes needless. Gives the paths that are not the host's.
-fn fit_covers(plan: &mut Plan, upper: &Upper, overlays: &[Overlay], home: &Path) -> Vec<OsString> {
-    let (mut held, home_upper) = (Vec::new(), Upper::new(home.into()));
-    let mut covers = std::mem::take(&mut plan.layout.covers);
-    covers.retain(|Cover { path, kind }| {
-        let Some(grant) = plan.layout.grant_above(path) else { return true };
-        let Some(overlay) = overlays.iter().find(|it| it.target == grant.target) else {
-            return true;
-        };
-        let inside = path.strip_prefix(&grant.target).unwrap_or(path);
-        match if overlay.upper == home { home_upper.held(inside) } else { upper.held(path) } {
-            Held::Deleted => false,
-            Held::Replaced => {
-                held.push(path.into());
-                true
-            }
-            // It never lets a folder of the lower layer be renamed.
-            Held::Nothing => {
-                *kind != CoverKind::Pinned
-                    || !Node::at(&grant.source.join(inside)).is_some_and(Node::is_folder)
-            }
-        }
-    });
-    plan.layout.covers = covers;
-    held
 }
 
 /// A mount of the host under one of these folders. The kernel lets no user look beneath it.

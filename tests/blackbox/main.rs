@@ -6,6 +6,7 @@ mod hosts;
 mod rig;
 
 mod config;
+mod drafts;
 mod files;
 mod network;
 mod sealed;
