@@ -90,8 +90,11 @@ pub(super) struct Sources {
     /// In a linked worktree, `.git/config` is how the user names the shared config.
     git_alias: Option<(PathBuf, PathBuf)>,
     /// Writable folders, each with its git index if it has one.
-    pub folders: Vec<(PathBuf, Option<(PathBuf, Option<Stamp>)>)>,
+    pub folders: Vec<(PathBuf, Option<GitIndex>)>,
 }
+
+/// Its path, and its stamp at launch.
+type GitIndex = (PathBuf, Option<Stamp>);
 
 impl Sources {
     pub(super) fn new(

@@ -1,5 +1,6 @@
 //! A policy resolved against this host: real paths, matches and toolchains.
 
+pub(crate) mod content;
 mod covers;
 mod deny_lists;
 pub(crate) mod draft;
@@ -9,7 +10,6 @@ pub(crate) mod guards;
 mod hard_links;
 pub(crate) mod hostile;
 mod keychain;
-pub(crate) mod content;
 pub(crate) mod layout;
 pub(crate) mod private;
 pub mod profiles;

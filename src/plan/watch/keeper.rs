@@ -1,6 +1,7 @@
 //! Answers a change on the host: covers the path again, or moves a redirect aside.
 
 use std::collections::HashSet;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -157,9 +158,9 @@ impl Keeper {
         }
         let mut wanted = Vec::new();
         for (path, guard) in now.kept {
-            if !self.guards.kept.contains_key(&path) {
-                wanted.extend(guard.wanted(&path));
-                self.guards.kept.insert(path, guard);
+            if let Entry::Vacant(vacant) = self.guards.kept.entry(path) {
+                wanted.extend(guard.wanted(vacant.key()));
+                vacant.insert(guard);
                 self.has_new_guards = true;
             }
         }
