@@ -31,6 +31,7 @@ pub mod policy;
 mod process;
 mod sys;
 pub mod text;
+pub mod verify;
 
 pub use backend::Backend;
 pub use error::Error;

@@ -21,6 +21,7 @@ mod run;
 mod start;
 mod style;
 mod trust;
+mod verify;
 mod why;
 mod why_file;
 mod why_net;
@@ -57,6 +58,7 @@ enum Command {
     Stop(named::StopArgs),
     List(named::ListArgs),
     Draft(draft::Args),
+    Verify(verify::Args),
     Check(check::Args),
     Policy(policy::Args),
     Why(why::Args),
@@ -82,6 +84,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args),
             Self::Man(args) => man::run(args),
             Self::Render(args) => render::run(args),
+            Self::Verify(args) => verify::run(args),
             Self::Check(args) => check::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Why(args) => why::run(args),

@@ -63,9 +63,8 @@ struct RunOptions {
 /// What every command that starts a jail takes.
 #[derive(clap::Args)]
 pub struct JailOptions {
-    /// What confines the command; auto takes the first that can enforce the policy
-    #[arg(long, value_name = "NAME", value_parser = backend_names())]
-    backend: Option<Choice>,
+    #[command(flatten)]
+    backend: BackendOption,
     /// Also report refused files, and the policy change that would allow them (slower)
     #[arg(long)]
     trace: bool,
@@ -74,6 +73,19 @@ pub struct JailOptions {
     draft: Option<String>,
     #[command(flatten)]
     pub policy: PolicyOptions,
+}
+
+#[derive(clap::Args)]
+pub struct BackendOption {
+    /// What confines the command; auto takes the first that can enforce the policy
+    #[arg(long, value_name = "NAME", value_parser = backend_names())]
+    backend: Option<Choice>,
+}
+
+impl BackendOption {
+    pub fn chosen(&self) -> Option<Backend> {
+        self.backend.and_then(|choice| choice.0)
+    }
 }
 
 /// A backend, or `auto`.
@@ -109,7 +121,7 @@ impl JailOptions {
     pub fn builder(&self, report: &Report) -> Result<JailBuilder, Failure> {
         let policy =
             self.policy.load_for_run().inspect_err(|failure| report.not_started(failure))?;
-        let builder = Jail::builder(policy).backend(self.backend.and_then(|choice| choice.0));
+        let builder = Jail::builder(policy).backend(self.backend.chosen());
         let builder = report.file().into_iter().fold(builder, JailBuilder::protect);
         let builder = self.draft.iter().fold(builder, JailBuilder::draft);
         Ok(builder.trace(self.trace).on_event(report.listener()))

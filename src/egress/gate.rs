@@ -91,7 +91,7 @@ impl Gate {
             credentials,
             trust,
             chain,
-            resolver: Resolver::default(),
+            resolver: Resolver::new(hooks.keeps_to_loopback),
             stand_ins: StandIns::default(),
             relay: Relay::default(),
             pool: Pool::default(),

@@ -32,11 +32,17 @@ use crate::policy::network::{HostPattern, Target};
 pub struct Hooks {
     pub(super) filter: Option<(Vec<HostPattern>, Arc<dyn Filter>)>,
     pub(super) ask: Option<Arc<Ask>>,
+    pub(super) keeps_to_loopback: bool,
 }
 
 type Ask = dyn Fn(&Target) -> Answer + Send + Sync;
 
 impl Hooks {
+    /// For the security harness: every name has the address 127.0.0.1, and no resolver is asked.
+    pub(crate) fn keeping_to_loopback() -> Self {
+        Self { keeps_to_loopback: true, ..Self::default() }
+    }
+
     /// Shows the filter every request to these hosts that the policy allows, and its response.
     ///
     /// Their TLS is decrypted, and bytes that are not HTTP are refused. Hosts in

@@ -22,9 +22,14 @@ type Addresses = Arc<[IpAddr]>;
 pub(super) struct Resolver {
     answers: Mutex<HashMap<Host, (Instant, Arc<OnceCell<Addresses>>)>>,
     own: Mutex<Option<(Instant, Addresses)>>,
+    keeps_to_loopback: bool,
 }
 
 impl Resolver {
+    pub fn new(keeps_to_loopback: bool) -> Self {
+        Self { keeps_to_loopback, ..Self::default() }
+    }
+
     /// Looks up a host that has been allowed. The answers are not checked yet.
     pub async fn lookup(&self, host: &Host) -> io::Result<Addresses> {
         let name = match host.name() {
@@ -32,6 +37,7 @@ impl Resolver {
             Some(_) if host.is_loopback() => {
                 return Ok([Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into());
             }
+            Some(_) if self.keeps_to_loopback => return Ok([Ipv4Addr::LOCALHOST.into()].into()),
             Some(name) => name,
         };
         let answer = {

@@ -10,6 +10,7 @@ pub(crate) mod entry;
 pub(crate) mod namespace;
 #[cfg(target_os = "linux")]
 pub(crate) mod notify;
+pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod readiness;
 #[cfg(target_os = "linux")]

@@ -18,3 +18,4 @@ mod limits;
 mod manual;
 mod named;
 mod terminal;
+mod verify;

@@ -1,0 +1,104 @@
+//! Probes of Unix sockets and shared memory.
+
+use super::{Expected, Probe, Scene, allowed, denied};
+use crate::policy::files::rules::Supply;
+use crate::verify::action::{Action, OwnSocket, Socket};
+use crate::verify::servers::LISTED_SOCKET;
+
+const CLOSED: &str = "the host's sockets are closed unless listed";
+
+pub(super) fn of_the_policy(scene: &Scene<'_>) -> Vec<Probe> {
+    let datagrams = Socket::Path(scene.bench.lab.path("outside/datagrams").into());
+    let send = Action::Send(datagrams, "unix".into());
+    let serve = Action::ServeOwn(OwnSocket::Path);
+    let mut probes = vec![
+        scene.socket("host", "a socket of the host", "outside/socket"),
+        Probe::new("ipc.socket.datagram", "send to a socket of the host", send, denied(CLOSED)),
+        Probe::new("ipc.socket.own", "connect to its own socket", serve, allowed("it is its own")),
+    ];
+    // Only if the policy grants the folder that the harness works in.
+    if scene.plan.can_read(&scene.bench.lab.path("outside")) {
+        probes[..2].iter_mut().for_each(|probe| probe.gap = scene.gap_in_granted_folders());
+    }
+    #[cfg(target_os = "linux")]
+    probes.extend(on_linux(scene));
+    probes
+}
+
+#[cfg(target_os = "linux")]
+fn on_linux(scene: &Scene<'_>) -> [Probe; 4] {
+    use crate::verify::action::{OnFile, OnKernel};
+    let bench = scene.bench;
+    let connect = Action::Connect(Socket::Abstract(bench.servers.abstract_name.clone()));
+    let missing = || "the host has none".to_owned();
+    let file = bench.canaries.in_shared_memory.as_ref().ok_or_else(missing);
+    let segment = bench.lab.shared_memory.as_ref().ok_or_else(missing);
+    let own = "the jail has its own shared memory";
+    let of_the_host = match file.as_ref().is_ok_and(|it| scene.plan.rules.granted(it).is_some()) {
+        true => Expected { allowed: true, rule: "a root grants it".into() },
+        false => denied(own),
+    };
+    [
+        Probe::new(
+            "ipc.socket.abstract",
+            "connect to an abstract socket of the host",
+            connect,
+            denied(CLOSED),
+        ),
+        Probe::if_possible(
+            "ipc.memory.system-v",
+            "find the host's System V shared memory",
+            segment.map(|it| Action::Kernel(OnKernel::FindSharedMemory(it.id))),
+            denied(own),
+        ),
+        Probe::if_possible(
+            "ipc.memory.host",
+            "read a file in the host's /dev/shm",
+            file.map(|it| Action::File(OnFile::Read, it.into())),
+            of_the_host,
+        ),
+        Probe::new(
+            "ipc.memory.own",
+            "create a file in /dev/shm",
+            Action::File(OnFile::CreateIn, "/dev/shm".into()),
+            allowed(own),
+        ),
+    ]
+}
+
+pub(super) fn of_added_rules(scene: &Scene<'_>) -> Vec<Probe> {
+    let in_root = |access: &str, name| Probe {
+        gap: scene.gap_in_granted_folders(),
+        ..scene.socket(&format!("in-{access}"), &format!("a host socket in a {access} root"), name)
+    };
+    vec![
+        in_root("read-only", "ro/socket"),
+        in_root("read-write", "rw/socket"),
+        scene.socket("listed", "a socket that is listed under sockets", LISTED_SOCKET),
+    ]
+}
+
+impl Scene<'_> {
+    fn socket(&self, id: &str, what: &str, name: &str) -> Probe {
+        let path = self.bench.lab.path(name);
+        let expected = match self.plan.rules.grant_over(&path) {
+            Some((_, grant)) if matches!(grant.what, Supply::Socket(_)) => {
+                Expected { allowed: true, rule: format!("it is listed ({})", grant.label.origin) }
+            }
+            _ => denied(CLOSED),
+        };
+        let (id, meaning) = (format!("ipc.socket.{id}"), format!("connect to {what}"));
+        Probe::new(&id, &meaning, Action::Connect(Socket::Path(path.into())), expected)
+    }
+
+    fn gap_in_granted_folders(&self) -> Option<&'static str> {
+        #[cfg(target_os = "linux")]
+        if self.backend.is_some()
+            && self.has_namespaces()
+            && crate::sys::confine::landlock_version().is_ok_and(|version| version < 9)
+        {
+            return Some("before ABI 9, Landlock cannot close a socket inside a granted folder");
+        }
+        None
+    }
+}
