@@ -58,11 +58,12 @@ fn measure(
     let mut command = runner.command(project, inspect)?;
     command.args(["bash", "work.sh"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.stderr(Stdio::null()).spawn().unwrap();
-    let ready = BufReader::new(child.stdout.as_mut()?).lines().next().is_some();
+    let ready = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().is_some();
     std::thread::sleep(std::time::Duration::from_millis(300));
-    let kib = if is_idle { tree_share(child.id()) } else { field(child.id(), "status", "VmHWM:")? };
+    let kib =
+        if is_idle { Some(tree_share(child.id())) } else { field(child.id(), "status", "VmHWM:") };
     child.wait().unwrap();
-    ready.then_some(kib)
+    kib.filter(|_| ready)
 }
 
 fn tree_share(pid: u32) -> u64 {

@@ -17,10 +17,12 @@ const ANSWER_LIFE: Duration = Duration::from_secs(5);
 const OWN_ADDRESSES_LIFE: Duration = Duration::from_secs(1);
 
 type Addresses = Arc<[IpAddr]>;
+/// Shared by everyone who asks while it is under way.
+type Lookup = Arc<OnceCell<Addresses>>;
 
 #[derive(Default)]
 pub(super) struct Resolver {
-    answers: Mutex<HashMap<Host, (Instant, Arc<OnceCell<Addresses>>)>>,
+    answers: Mutex<HashMap<Host, (Instant, Lookup)>>,
     own: Mutex<Option<(Instant, Addresses)>>,
     keeps_to_loopback: bool,
 }
