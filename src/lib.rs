@@ -18,6 +18,8 @@
 //! is this process's own program, started again and taken over before `main`. If this library is
 //! part of a shared library, see [`JailBuilder::init_program`].
 
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "the lints for Linux find it"))]
+
 mod backend;
 pub mod config;
 pub mod draft;

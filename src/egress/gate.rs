@@ -28,7 +28,6 @@ pub(super) enum Lane {
     Http,
     Connect,
     Socks,
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     Direct,
 }
 
@@ -186,7 +185,6 @@ impl Gate {
         Failure::Refused(line)
     }
 
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub fn report_lookup(&self, host: &Host, verdict: &Verdict) {
         self.observer.emit(|| {
             Event::Network(NetworkDecision {

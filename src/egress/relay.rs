@@ -85,14 +85,14 @@ impl Relay {
             let mut chunk = Vec::with_capacity(CHUNK);
             // Unlike `try_read`, a short read here tells tokio that the socket is drained.
             let read = pin!(from.read_buf(&mut chunk));
-            let length = match poll_once(read).await {
+            match poll_once(read).await {
                 None => continue,
                 Some(Ok(0)) => return to.shutdown().await.or(Err(Broken::Sink)),
                 Some(result) => result.or(Err(Broken::Source))?,
             };
             to.write_all(&chunk).await.or(Err(Broken::Sink))?;
             #[cfg(target_os = "linux")]
-            if length == CHUNK {
+            if chunk.len() == CHUNK {
                 self.pipes.drain(from.as_ref(), to.as_ref()).await?;
             }
         }

@@ -13,12 +13,10 @@ pub(crate) mod notify;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod readiness;
-#[cfg(target_os = "linux")]
 mod release;
 pub(crate) mod signals;
 pub(crate) mod spawn;
 
-#[cfg(target_os = "linux")]
 pub(crate) use release::release_later;
 
 /// Turns the C convention, -1 and `errno`, into a result.

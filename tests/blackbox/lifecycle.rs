@@ -56,8 +56,14 @@ fn the_exit_status_is_the_commands_own(project: &Project) {
         let outcome = project.jailed(&format!("exit {code}"));
         assert_eq!((outcome.status.code(), outcome.stderr.as_str()), (Some(code), ""));
     }
-    for signal in [libc::SIGTERM, libc::SIGKILL, libc::SIGSEGV, libc::SIGPIPE, libc::SIGRTMIN() + 1]
-    {
+    for signal in [
+        libc::SIGTERM,
+        libc::SIGKILL,
+        libc::SIGSEGV,
+        libc::SIGPIPE,
+        #[cfg(target_os = "linux")]
+        (libc::SIGRTMIN() + 1),
+    ] {
         assert_eq!(project.jailed(&format!("kill -{signal} $$")).status.signal(), Some(signal));
     }
 }

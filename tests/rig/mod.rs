@@ -12,6 +12,21 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 /// Makes one test for each backend from a `fn(&Project)`.
+#[cfg(target_os = "macos")]
+#[macro_export]
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {
+        $(mod $test {
+            #[test]
+            fn seatbelt() {
+                super::$test(&$crate::rig::Project::on("seatbelt"));
+            }
+        })*
+    };
+}
+
+/// Makes one test for each backend from a `fn(&Project)`.
+#[cfg(target_os = "linux")]
 #[macro_export]
 macro_rules! on_every_backend {
     ($($test:ident),* $(,)?) => { $crate::on_backends!([namespaces, bwrap]: $($test),*); };
@@ -28,6 +43,9 @@ macro_rules! on_namespace_backends {
 macro_rules! on_backends {
     ($backends:tt: $($test:ident),*) => { $($crate::on_backends!(@one $test $backends);)* };
     (@one $test:ident [$($backend:ident),*]) => {
+        // It counts as used where none of these backends exists.
+        const _: fn(&$crate::rig::Project) = $test;
+        #[cfg(target_os = "linux")]
         mod $test {
             $(#[test]
             fn $backend() {

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, test_kill_process};
 
-use crate::rig::{Finish, Project, eventually};
+use crate::rig::{Finish, Project, binary, eventually};
 
 fn project(jail: &str) -> Project {
     let project = Project::on("seatbelt");
@@ -124,6 +124,26 @@ fn a_daemon_ends_with_a_launcher_that_is_killed() {
     assert!(test_kill_process(pid).is_ok());
     launcher.kill().and_then(|()| launcher.wait()).unwrap();
     eventually("the daemon is gone", || test_kill_process(pid).is_err());
+}
+
+#[test]
+fn a_command_on_a_terminal_has_one() {
+    let project = project("");
+    let mut script = project.command("script");
+    script.args(["-q", "/dev/null"]).arg(binary());
+    script.args(["run", "-c", "test -t 1 && echo on a terminal >/dev/tty"]);
+    script.outcome().prints("on a terminal");
+}
+
+#[test]
+fn the_commands_of_a_named_jail_can_signal_each_other() {
+    let project = project("");
+    let command = |arguments: &[&str]| project.vis_jail(arguments).outcome();
+    command(&["start", "web"]).ok();
+    let sleeper = command(&["exec", "web", "-c", "sleep 600 >/dev/null 2>&1 & echo $!"]);
+    let killed = command(&["exec", "web", "--", "kill", sleeper.stdout.trim()]);
+    command(&["stop", "web"]).ok();
+    killed.ok();
 }
 
 #[test]
