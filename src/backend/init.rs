@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError};
 
@@ -23,6 +23,8 @@ use crate::sys::spawn::{Group, Program, c_string, spawn};
 pub(crate) struct Init {
     pid: Pid,
     stopped: AtomicBool,
+    /// The folder that is the jail's `/dev/shm`, if that is not a mount.
+    pub shared_memory: Option<PathBuf>,
     reaped: Once,
     keeper: Turns,
     commands: Turns,
@@ -108,6 +110,7 @@ impl Init {
         Ok(Self {
             pid,
             stopped: AtomicBool::new(false),
+            shared_memory: None,
             reaped: Once::new(),
             keeper,
             commands,

@@ -6,6 +6,8 @@ mod init;
 mod layout;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod moved;
 pub(crate) mod protocol;
 mod seatbelt;
 mod unconfined;
@@ -20,12 +22,16 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::init::Init;
 use self::init::Start;
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::landlock::Liaison;
+pub(crate) use self::moved::Moved;
 use self::protocol::Setup;
 pub(crate) use self::seatbelt::Seatbelt;
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
 use crate::plan::Plan;
+use crate::plan::layout::GeneratedFile;
 use crate::policy::Policy;
 
 /// Where a jail that bubblewrap builds buries the mounts that covers are made from.
@@ -40,19 +46,22 @@ pub enum Backend {
     Namespaces,
     /// The same, with the namespaces made by bubblewrap.
     Bwrap,
+    /// Landlock and seccomp alone, for Linux hosts that forbid namespaces.
+    Landlock,
     /// The sandbox of macOS.
     Seatbelt,
 }
 
 impl Backend {
     /// Every backend, in the order in which they are tried.
-    pub const ALL: &[Self] = &[Self::Namespaces, Self::Bwrap, Self::Seatbelt];
+    pub const ALL: &[Self] = &[Self::Namespaces, Self::Bwrap, Self::Landlock, Self::Seatbelt];
 
     /// The name that `--backend` takes.
     pub fn name(self) -> &'static str {
         match self {
             Self::Namespaces => "namespaces",
             Self::Bwrap => "bwrap",
+            Self::Landlock => "landlock",
             Self::Seatbelt => "seatbelt",
         }
     }
@@ -83,19 +92,22 @@ impl Backend {
         match self {
             #[cfg(target_os = "linux")]
             Self::Namespaces => Some(linux::namespaces::start(program)),
+            #[cfg(target_os = "linux")]
+            Self::Landlock => Some(linux::landlock::start(program)),
             _ => None,
         }
     }
 
-    /// Builds a jail. Gives its init, and the descriptors that its traffic arrives on.
-    pub(crate) fn build(self, job: Job<'_>) -> Result<(Init, Vec<OwnedFd>), Error> {
-        let Job { early, program, plan, mut setup, streams } = job;
+    pub(crate) fn build(self, job: Job<'_>) -> Result<Built, Error> {
+        let Job { early, program, plan, supplied, mut setup, streams } = job;
         let mut init = match (self, early) {
             (_, Some(init)) => init?,
             #[cfg(target_os = "linux")]
             (Self::Namespaces, None) => linux::namespaces::start(program)?,
             #[cfg(target_os = "linux")]
             (Self::Bwrap, None) => linux::bwrap::start(program, plan, &mut setup.layout)?,
+            #[cfg(target_os = "linux")]
+            (Self::Landlock, None) => linux::landlock::start(program)?,
             _ => {
                 return Err(Error::Unenforceable {
                     what: format!("a jail with the {self} backend on this operating system"),
@@ -103,11 +115,16 @@ impl Backend {
                 });
             }
         };
+        let moved = match self {
+            #[cfg(target_os = "linux")]
+            Self::Landlock => Some(linux::landlock::adapt(&mut init, plan, supplied, &mut setup)?),
+            _ => None,
+        };
         let mut doorway = init.set_up(&setup, streams)?;
         if matches!(self, Self::Namespaces | Self::Bwrap) {
             init.hold_mounts(doorway.pop());
         }
-        Ok((init, doorway))
+        Ok(Built { backend: self, init, doorway, moved })
     }
 }
 
@@ -127,9 +144,20 @@ pub(crate) struct Job<'a> {
     /// The program that becomes the init.
     pub program: &'a Path,
     pub plan: &'a Plan,
+    /// The proxy's files, at their usual paths. The setup has them as mounts.
+    pub supplied: &'a [GeneratedFile],
     pub setup: Setup,
     /// Files that commands may open again as `/dev/stdout` and the like.
     pub streams: &'a [BorrowedFd<'a>],
+}
+
+/// A jail that has no command yet.
+pub(crate) struct Built {
+    pub backend: Backend,
+    pub init: Init,
+    /// The descriptors that its traffic arrives on.
+    pub doorway: Vec<OwnedFd>,
+    pub moved: Option<Moved>,
 }
 
 impl fmt::Display for Backend {
@@ -187,6 +215,8 @@ pub(crate) fn become_init(role: &OsStr, launcher: OwnedFd) -> ! {
         linux::namespaces::ROLE => linux::init::run(linux::init::Builder::Init, launcher),
         #[cfg(target_os = "linux")]
         linux::bwrap::ROLE => linux::init::run(linux::init::Builder::Bubblewrap, launcher),
+        #[cfg(target_os = "linux")]
+        linux::landlock::ROLE => linux::landlock::init::run(launcher),
         _ => {}
     }
     crate::sys::process::exit_now(0)

@@ -1,6 +1,7 @@
 //! `doctor`: what each backend can enforce on this host, from really trying it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -21,6 +22,9 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// Print the AppArmor profile that lets this command use namespaces on Ubuntu
+    #[arg(long, conflicts_with = "json")]
+    apparmor: bool,
     #[command(flatten)]
     policy: PolicyOptions,
 }
@@ -41,6 +45,10 @@ struct Finding {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Failure> {
+    if args.apparmor {
+        style::print(apparmor_profile(&std::env::current_exe()?))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let warnings = Warnings::default();
     let warn = |text: String| warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(text);
     let policy = args.policy.load().ok().filter(|policy| policy.enabled() != Some(false));
@@ -63,6 +71,16 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         as_text(&findings, &warnings)
     })?;
     Ok(u8::from(chosen(&findings).is_none()).into())
+}
+
+fn apparmor_profile(program: &Path) -> String {
+    // AppArmor reads a path as a pattern, and an escaped byte as itself.
+    let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("\\x{byte:02x}"),
+    };
+    let path: String = program.as_os_str().as_encoded_bytes().iter().map(escape).collect();
+    include_str!("../../profiles/apparmor/vis-jail").replace("/usr/local/bin/vis-jail", &path)
 }
 
 fn chosen(findings: &[Finding]) -> Option<Backend> {

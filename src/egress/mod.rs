@@ -33,7 +33,9 @@ pub use hooks::{Answer, Filter, Hooks, Request, Response};
 pub(crate) use loopback::HostProxy;
 pub use resolve::own_addresses;
 #[cfg(target_os = "linux")]
-pub(crate) use steer::{Doorway, JailSockets, RESOLVER, Serving};
+pub(crate) use steer::{
+    Arrival, Doorway, JailSockets, OtherCalls, RESOLVER, Reception, Serving, internet_address,
+};
 
 use crate::Error;
 use crate::error::Step;

@@ -38,7 +38,7 @@ pub(super) async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-async fn serve_client(gate: Arc<Gate>, client: TcpStream) -> io::Result<()> {
+pub(super) async fn serve_client(gate: Arc<Gate>, client: TcpStream) -> io::Result<()> {
     let mut first = [0];
     in_time(client.peek(&mut first)).await?;
     if first == [socks::VERSION] {

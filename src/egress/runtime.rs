@@ -20,20 +20,24 @@ pub(super) type Running = (Handle, oneshot::Sender<()>);
 
 /// Starts a runtime that serves the proxy port.
 pub(super) fn start(gate: &Arc<Gate>, listener: &TcpListener) -> io::Result<Running> {
-    make_room_for_connections();
-    let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
-    let handle = runtime.handle().clone();
+    let (handle, stop) = start_idle()?;
     let _entered = handle.enter();
     listener.set_nonblocking(true)?;
     handle.spawn(proxy::serve(gate.clone(), listener.try_clone()?.try_into()?));
+    Ok((handle.clone(), stop))
+}
 
+pub(super) fn start_idle() -> io::Result<Running> {
+    make_room_for_connections();
+    let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
+    let handle = runtime.handle().clone();
     let (stop, stopped) = oneshot::channel();
     std::thread::Builder::new().name("vis-jail-proxy".into()).spawn(move || {
         let _ = runtime.block_on(stopped);
         // A lookup or a question may be blocked for a long time yet.
         runtime.shutdown_background();
     })?;
-    Ok((handle.clone(), stop))
+    Ok((handle, stop))
 }
 
 /// Each connection takes two descriptors, and the soft limit is often 1,024.

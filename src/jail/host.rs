@@ -16,7 +16,7 @@ use rustix::net::{AddressFamily, SocketType};
 use super::command::Invocation;
 use super::{Cause, Description, JailBuilder, Place, stdio, supplied};
 use crate::backend::protocol::{Request, Setup};
-use crate::backend::{self, Init, Job, Seatbelt};
+use crate::backend::{self, Built, Init, Job, Seatbelt};
 use crate::draft::{Reach, Session};
 #[cfg(target_os = "linux")]
 use crate::egress::{Doorway, JailSockets};
@@ -61,6 +61,8 @@ struct Services {
 enum Proxy {
     #[cfg(target_os = "linux")]
     Inside(crate::egress::Serving),
+    #[cfg(target_os = "linux")]
+    Brokered(backend::Liaison),
     OnHost(HostProxy),
 }
 
@@ -83,6 +85,7 @@ impl Host {
             return Self::unconfined(policy, &program, observer);
         }
         let native = Backend::ALL.iter().copied().filter(|backend| backend.is_native());
+        let native = native.filter(|backend| *backend != Backend::Landlock);
         let candidates: Vec<Backend> = backend.map_or_else(|| native.collect(), |one| vec![one]);
         let candidates =
             if draft.is_some() { backend::for_drafts(candidates)? } else { candidates };
@@ -98,7 +101,7 @@ impl Host {
             is_seatbelt.then(|| Seatbelt::new(&policy, &mut plan, &program)).transpose()?;
         plan.prepare(&observer)?;
         draft.iter_mut().try_for_each(|draft| draft.lay_over(&mut plan, &policy))?;
-        let plan = Arc::new(plan);
+        let mut plan = Arc::new(plan);
         let values = environment::Cache::default();
         let credentials = environment::credentials(&policy, &plan, &values, &observer);
         let mut egress = Egress::new(&policy, &plan, credentials, hooks, observer.clone())?;
@@ -111,18 +114,23 @@ impl Host {
             let host = Self::new(confinement, policy, values, variables, init, observer);
             return host.start_services(&plan, Proxy::OnHost(proxy), None).map(|()| host);
         }
-        let layout = supplied::add_files(plan.layout.clone(), egress.take_files());
+        let supplied = &egress.take_files();
+        let layout = supplied::add_files(plan.layout.clone(), supplied.clone());
 
         let job = |early| {
             let setup = Setup { layout: layout.clone(), limits: limits.clone(), trace };
-            Job { early, program: &program, plan: &plan, setup, streams: &streams }
+            Job { early, program: &program, plan: &plan, supplied, setup, streams: &streams }
         };
         let built = first_that_builds(&candidates, early, job);
-        let (backend, init, doorway) =
+        let Built { backend, init, doorway, moved } =
             built.map_err(|error| draft.iter().fold(error, |error, it| it.explain(error)))?;
         draft.iter_mut().try_for_each(|draft| draft.has_started(backend == Backend::Bwrap))?;
 
-        let own_variables = egress.variables();
+        let mut own_variables = egress.variables();
+        if let Some(moved) = moved {
+            let plan = Arc::get_mut(&mut plan).expect("nothing shares the plan yet");
+            moved.apply(&mut plan.variables, &mut own_variables);
+        }
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
         host.start_services(&plan, host.serve_inside(&plan, egress, doorway, trace)?, draft)?;
@@ -186,6 +194,18 @@ impl Host {
         trace: bool,
     ) -> Result<Proxy, Error> {
         let warden = &self.warden;
+        let other_calls =
+            trace.then(|| crate::process::trace::tracer(plan.clone(), warden.observer.clone()));
+        if self.description.backend == Some(Backend::Landlock) {
+            let [broker] = exactly(doorway).step(|| "reach the jail's broker")?;
+            let liaison = backend::Liaison::start(
+                broker.into(),
+                plan.clone(),
+                egress.reception(),
+                other_calls,
+            );
+            return liaison.map(Proxy::Brokered).step(|| "start the proxy");
+        }
         let [proxy, resolver, notifications] =
             exactly(doorway).step(|| "reach the jail's network")?;
         let doorway = Doorway {
@@ -193,8 +213,7 @@ impl Host {
             resolver: resolver.into(),
             notifications,
             sockets: warden.clone(),
-            other_calls: trace
-                .then(|| crate::process::trace::tracer(plan.clone(), warden.observer.clone())),
+            other_calls,
         };
         egress.serve(doorway).map(Proxy::Inside).step(|| "start the proxy")
     }
@@ -209,7 +228,8 @@ impl Host {
         draft.iter().for_each(|draft| drop(warden.draft.set(draft.reach())));
         let killer = Arc::clone(warden);
         let exceeded = move |limit, value| killer.kill(Cause::Limit { limit, value });
-        let guard = Guard::start(&self.policy.limits, warden.init.pid(), exceeded);
+        let (init, shared_memory) = (warden.init.pid(), warden.init.shared_memory.clone());
+        let guard = Guard::start(&self.policy.limits, init, shared_memory, exceeded);
         let guard = guard.step(|| "enforce jail.limits")?;
         let watch = Some(Watch::start(plan.clone(), warden.clone(), warden.observer.clone()));
         *self.services() = Some(Services { egress, watch, guard, draft });
@@ -341,6 +361,8 @@ impl Place for Host {
         match egress {
             #[cfg(target_os = "linux")]
             Some(Proxy::Inside(serving)) => serving.finish(),
+            #[cfg(target_os = "linux")]
+            Some(Proxy::Brokered(liaison)) => liaison.finish(),
             Some(Proxy::OnHost(proxy)) => proxy.finish(),
             None => {}
         }
@@ -370,11 +392,11 @@ fn first_that_builds<'a>(
     candidates: &[Backend],
     mut early: Option<Result<Init, Error>>,
     job: impl Fn(Option<Result<Init, Error>>) -> Job<'a>,
-) -> Result<(Backend, Init, Vec<OwnedFd>), Error> {
+) -> Result<Built, Error> {
     let mut failures = Vec::new();
     for &backend in candidates {
         match backend.build(job(early.take())) {
-            Ok((init, doorway)) => return Ok((backend, init, doorway)),
+            Ok(built) => return Ok(built),
             Err(error) if candidates.len() == 1 => return Err(error),
             Err(error) => failures.push((backend, error)),
         }

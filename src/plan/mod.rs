@@ -28,6 +28,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+#[cfg(target_os = "linux")]
+pub(crate) use private::remove_tree;
 pub(crate) use private::unique_name;
 pub use private::{clean, forget_writable};
 pub use verdict::{Action, Verdict, why};

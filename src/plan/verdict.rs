@@ -76,6 +76,11 @@ impl Plan {
         self.ground.touches(&resolve::follow(&self.start_dir.join(path)))
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_on_path(&self, program: &str) -> bool {
+        self.search_path.iter().any(|folder| folder.join(program).exists())
+    }
+
     /// Why a program that the host has cannot be run in the jail.
     pub(crate) fn explain_missing(&self, program: impl AsRef<Path>) -> Option<String> {
         let verdict = self.verdict(Action::Exec, program.as_ref());

@@ -68,14 +68,20 @@ fn candidates(request: &Spawn) -> io::Result<Vec<CString>> {
     std::env::split_paths(path).map(|folder| c_string(folder.join(program))).collect()
 }
 
-/// Gives the master side, and the side that the command gets.
-pub(super) fn open_terminal(wanted: &Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Makes a terminal. Gives the master side, and the side that the command gets.
+pub(super) type Terminals = Box<dyn Fn() -> io::Result<[OwnedFd; 2]>>;
+
+pub(super) fn usual_terminal() -> io::Result<[OwnedFd; 2]> {
     let master = rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
     rustix::pty::grantpt(&master)?;
     rustix::pty::unlockpt(&master)?;
     let name = rustix::pty::ptsname(&master, Vec::new())?;
-    let terminal = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY, Mode::empty())?;
+    Ok([master, rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY, Mode::empty())?])
+}
+
+pub(super) fn open_terminal(wanted: &Terminal, make: &Terminals) -> io::Result<[OwnedFd; 2]> {
+    let [master, terminal] = make()?;
     let size = Winsize { ws_row: wanted.rows, ws_col: wanted.columns, ws_xpixel: 0, ws_ypixel: 0 };
     rustix::termios::tcsetwinsize(&terminal, size)?;
-    Ok((master, terminal))
+    Ok([master, terminal])
 }

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 use super::channel::Channel;
-use super::launch::{Limits, launch, open_terminal, resource_limits};
+use super::launch::{Limits, Terminals, launch, open_terminal, resource_limits, usual_terminal};
 use super::protocol::{Control, Order, ProcessLimits, Report, Spawn};
 use super::{readable, tree};
 use crate::sys::process::{exit_now, fork, kill};
@@ -18,6 +18,7 @@ use crate::sys::spawn::{Failure, Group};
 pub(crate) struct Supervisor {
     children: Signals,
     limits: Limits,
+    terminals: Terminals,
     running: Vec<Running>,
 }
 
@@ -34,11 +35,21 @@ struct Running {
 
 impl Supervisor {
     pub(crate) fn new(limits: &ProcessLimits) -> io::Result<Self> {
-        Self::with_limits(resource_limits(limits))
+        Self::with(resource_limits(limits), Box::new(usual_terminal))
     }
 
-    fn with_limits(limits: Limits) -> io::Result<Self> {
-        Ok(Self { children: Signals::catch(&[Signal::SIGCHLD])?, limits, running: Vec::new() })
+    fn with(limits: Limits, terminals: Terminals) -> io::Result<Self> {
+        let children = Signals::catch(&[Signal::SIGCHLD])?;
+        Ok(Self { children, limits, terminals, running: Vec::new() })
+    }
+
+    /// For a supervisor that may not open terminals itself.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn with_terminals_from(
+        self,
+        make: impl Fn() -> io::Result<[OwnedFd; 2]> + 'static,
+    ) -> Self {
+        Self { terminals: Box::new(make), ..self }
     }
 
     /// Serves requests until the launcher closes the channel, or dies.
@@ -76,9 +87,9 @@ impl Supervisor {
     /// The kernel suspends a job only if its parent is in the same session, so a job gets a
     /// supervisor of its own that leads one.
     fn lead_session(self, request: &Spawn, link: Channel, streams: Vec<OwnedFd>) -> ! {
-        let Self { children, limits, running } = self;
+        let Self { children, limits, terminals, running } = self;
         drop((children, running));
-        if let Ok(mut leader) = Self::with_limits(limits) {
+        if let Ok(mut leader) = Self::with(limits, terminals) {
             // It outlives a hang-up, to report how the job ended.
             let _ = nix::sys::signal::SigSet::from(Signal::SIGHUP).thread_block();
             leader.start(request, link, streams);
@@ -118,7 +129,7 @@ impl Supervisor {
         let Some(wanted) = &request.terminal else {
             return Ok((launch(None, Group::Session(None))?, None));
         };
-        let (master, owned) = open_terminal(wanted)?;
+        let [master, owned] = open_terminal(wanted, &self.terminals)?;
         link.send_with(&Report::Terminal, &[master.as_fd()])?;
         drop(master);
         let terminal = Some(owned.as_fd());

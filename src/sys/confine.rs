@@ -8,7 +8,7 @@ use seccompiler::sock_filter;
 use super::check;
 
 /// Installs a filter on this thread, and gives the descriptor that its notifications come to.
-pub(crate) fn install_filter(program: &[sock_filter]) -> io::Result<OwnedFd> {
+pub(crate) fn install_filter(program: &[sock_filter], more: libc::c_ulong) -> io::Result<OwnedFd> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
     // Without `SPEC_ALLOW`, some kernels slow filtered programs down to protect them from their
@@ -18,7 +18,8 @@ pub(crate) fn install_filter(program: &[sock_filter]) -> io::Result<OwnedFd> {
     // program. With these flags the result is a new descriptor.
     unsafe {
         let mode = libc::SECCOMP_SET_MODE_FILTER;
-        let listener = check(libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program))?;
+        let listener =
+            check(libc::syscall(libc::SYS_seccomp, mode, flags | more, &raw const program))?;
         Ok(OwnedFd::from_raw_fd(listener as _))
     }
 }

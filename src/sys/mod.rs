@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 #[cfg(target_os = "linux")]
+pub(crate) mod broker;
+#[cfg(target_os = "linux")]
 pub(crate) mod confine;
 #[cfg(target_os = "macos")]
 pub(crate) mod darwin;
@@ -10,6 +12,8 @@ pub(crate) mod entry;
 pub(crate) mod namespace;
 #[cfg(target_os = "linux")]
 pub(crate) mod notify;
+#[cfg(target_os = "linux")]
+pub(crate) mod open_sockets;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod readiness;

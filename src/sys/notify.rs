@@ -1,9 +1,9 @@
 //! Seccomp notifications: a jailed thread waits in a system call until the launcher answers.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -26,6 +26,16 @@ pub(crate) enum Reply {
     /// The kernel runs the call, reading its arguments afresh. This is never a security decision.
     Continue,
     Return(Result<(), Errno>),
+    Value(i64),
+}
+
+/// Which number a descriptor gets in the caller.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    Lowest,
+    /// The call returns it at once.
+    LowestAsResult,
+    Replacing(i32),
 }
 
 impl Notifications {
@@ -50,11 +60,12 @@ impl Notifications {
 
     /// Says whether the caller was still waiting.
     pub(crate) fn reply(&self, call: &Call, reply: Reply) -> bool {
-        let (error, flags) = match reply {
-            Reply::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Reply::Return(result) => (result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+        let (val, error, flags) = match reply {
+            Reply::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Reply::Return(result) => (0, result.err().map_or(0, |errno| -errno.raw_os_error()), 0),
+            Reply::Value(value) => (value, 0, 0),
         };
-        let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
+        let mut response = libc::seccomp_notif_resp { id: call.id, val, error, flags };
         // SAFETY: the request reads one `seccomp_notif_resp`.
         unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) }.is_ok()
     }
@@ -63,19 +74,50 @@ impl Notifications {
     pub(crate) fn descriptor(&self, call: &Call) -> io::Result<OwnedFd> {
         let process = open_thread(call.thread)?;
         // A call that still waits proves that the thread's id had not been reused.
+        if !self.is_waiting(call) {
+            return Err(Errno::SRCH.into());
+        }
+        Ok(pidfd_getfd(process, call.arguments[0] as i32, PidfdGetfdFlags::empty())?)
+    }
+
+    pub(crate) fn is_waiting(&self, call: &Call) -> bool {
         let mut id = call.id;
         // SAFETY: the request reads one `u64`.
-        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }?;
-        Ok(pidfd_getfd(process, call.arguments[0] as i32, PidfdGetfdFlags::empty())?)
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.is_ok()
+    }
+
+    /// Gives the caller a descriptor for a file, and says which.
+    pub(crate) fn give(
+        &self,
+        call: &Call,
+        file: impl AsFd,
+        close_on_exec: bool,
+        place: Place,
+    ) -> Result<i32, Errno> {
+        let (flags, number) = match place {
+            Place::Lowest => (0, 0),
+            Place::LowestAsResult => (libc::SECCOMP_ADDFD_FLAG_SEND, 0),
+            Place::Replacing(number) => (libc::SECCOMP_ADDFD_FLAG_SETFD, number),
+        };
+        let mut request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: flags as u32,
+            srcfd: file.as_fd().as_raw_fd() as u32,
+            newfd: number as u32,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads one `seccomp_notif_addfd`.
+        let given = unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) };
+        given.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
     }
 
     /// # Safety
     /// `T` must be the type that the request reads or writes.
-    unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+    unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
         // SAFETY: the pointer is valid for a `T`, which is all that the request touches.
         match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
             -1 => Err(io::Error::last_os_error()),
-            _ => Ok(()),
+            result => Ok(result),
         }
     }
 }
@@ -91,6 +133,11 @@ pub(crate) fn read_memory(thread: i32, address: u64, into: &mut [u8]) -> io::Res
     let remote = [RemoteIoVec { base: address as usize, len: into.len() }];
     let thread = nix::unistd::Pid::from_raw(thread);
     Ok(process_vm_readv(thread, &mut [IoSliceMut::new(into)], &remote)?)
+}
+
+pub(crate) fn write_memory(thread: i32, address: u64, bytes: &[u8]) -> io::Result<usize> {
+    let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+    Ok(process_vm_writev(nix::unistd::Pid::from_raw(thread), &[IoSlice::new(bytes)], &remote)?)
 }
 
 fn open_thread(thread: i32) -> io::Result<OwnedFd> {

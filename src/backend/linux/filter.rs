@@ -33,6 +33,8 @@ pub(super) enum Verdict {
     Notify,
     /// Allowed if all the tests of any one alternative pass, and else refused with this `errno`.
     AllowIf(Vec<Vec<Test>>, i32),
+    /// The first case whose tests all pass decides, and else the last verdict. None is conditional.
+    Cases(Vec<(Vec<Test>, Verdict)>, Box<Verdict>),
 }
 
 /// A test of an argument's low 32 bits, which are all that the kernel reads of those tested here.
@@ -41,6 +43,10 @@ pub(super) enum Test {
     Is(u8, u32),
     IsNot(u8, u32),
     LacksBits(u8, u32),
+    /// The bits of this mask have this value.
+    Masked(u8, u32, u32),
+    /// All 64 bits are zero.
+    IsNull(u8),
 }
 
 pub(super) struct Filter(Vec<Verdict>);
@@ -59,9 +65,19 @@ impl Filter {
 
     /// Binds this thread and everything that it starts. Gives the descriptor for notifications.
     pub(super) fn install(&self) -> Result<OwnedFd, Error> {
+        self.install_with(0)
+    }
+
+    /// The same, but no signal interrupts a call once it has been received: a call that is being
+    /// performed for its caller must not be made again.
+    pub(super) fn install_for_broker(&self) -> Result<OwnedFd, Error> {
+        self.install_with(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+    }
+
+    fn install_with(&self, flags: libc::c_ulong) -> Result<OwnedFd, Error> {
         let installed = self.compile().map_err(io::Error::other);
         installed
-            .and_then(|program| crate::sys::confine::install_filter(&program))
+            .and_then(|program| crate::sys::confine::install_filter(&program, flags))
             .step(|| "install the seccomp filter")
     }
 
@@ -69,7 +85,7 @@ impl Filter {
         let mut runs: Vec<(u32, &Verdict)> = (0..).zip(&self.0).collect();
         // A check on arguments is compiled for one call, so it never starts a longer run.
         runs.dedup_by(|(_, this), (_, before)| {
-            this == before && !matches!(this, Verdict::AllowIf(..))
+            this == before && !matches!(this, Verdict::AllowIf(..) | Verdict::Cases(..))
         });
         let mut program = vec![
             statement(BPF_LD | BPF_W | BPF_ABS, 4),
@@ -103,16 +119,44 @@ fn decide(call: u32, verdict: &Verdict) -> Result<BpfProgram, seccompiler::Backe
         Verdict::Refuse(errno) => libc::SECCOMP_RET_ERRNO | *errno as u32,
         Verdict::Notify => libc::SECCOMP_RET_USER_NOTIF,
         Verdict::AllowIf(alternatives, errno) => {
-            let rules = alternatives.iter().map(|tests| {
-                SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)
-            });
-            let rules = BTreeMap::from([(call.into(), rules.collect::<Result<_, _>>()?)]);
-            let (refuse, allow) = (SeccompAction::Errno(*errno as u32), SeccompAction::Allow);
-            let architecture = std::env::consts::ARCH.try_into()?;
-            return SeccompFilter::new(rules, refuse, allow, architecture)?.try_into();
+            let allowed = either(call, alternatives.iter(), &Verdict::Allow)?;
+            return Ok([allowed, decide(call, &Verdict::Refuse(*errno))?].concat());
+        }
+        Verdict::Cases(cases, otherwise) => {
+            let alike = cases.chunk_by(|(_, first), (_, second)| first == second);
+            let parts = alike.map(|it| either(call, it.iter().map(|(tests, _)| tests), &it[0].1));
+            return Ok(parts
+                .chain([decide(call, otherwise)])
+                .collect::<Result<Vec<_>, _>>()?
+                .concat());
         }
     };
     Ok(vec![statement(BPF_RET | BPF_K, action)])
+}
+
+/// Gives the verdict if all the tests of any one alternative pass, and else runs on past its end.
+fn either<'a>(
+    call: u32,
+    alternatives: impl Iterator<Item = &'a Vec<Test>>,
+    verdict: &Verdict,
+) -> Result<BpfProgram, seccompiler::BackendError> {
+    let rules = alternatives
+        .map(|tests| SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?));
+    let rules = BTreeMap::from([(call.into(), rules.collect::<Result<_, _>>()?)]);
+    // Two actions that are never used stand in for the real ones.
+    let (failed, passed) = (SeccompAction::Trace(0), SeccompAction::Trace(1));
+    let returns = |action: &SeccompAction| statement(BPF_RET | BPF_K, action.clone().into());
+    let (on_failure, on_passing) = (returns(&failed), returns(&passed));
+    let filter = SeccompFilter::new(rules, failed, passed, std::env::consts::ARCH.try_into()?)?;
+    let (mut program, decided) = (BpfProgram::try_from(filter)?, decide(call, verdict)?);
+    for (left, instruction) in (0..).zip(program.iter_mut().rev()) {
+        if *instruction == on_failure {
+            *instruction = statement(BPF_JMP | BPF_JA, left);
+        } else if *instruction == on_passing {
+            instruction.clone_from(&decided[0]);
+        }
+    }
+    Ok(program)
 }
 
 fn condition(test: &Test) -> Result<SeccompCondition, seccompiler::BackendError> {
@@ -120,6 +164,10 @@ fn condition(test: &Test) -> Result<SeccompCondition, seccompiler::BackendError>
         Test::Is(argument, value) => (argument, SeccompCmpOp::Eq, value),
         Test::IsNot(argument, value) => (argument, SeccompCmpOp::Ne, value),
         Test::LacksBits(argument, bits) => (argument, SeccompCmpOp::MaskedEq(bits.into()), 0),
+        Test::Masked(argument, mask, bits) => (argument, SeccompCmpOp::MaskedEq(mask.into()), bits),
+        Test::IsNull(argument) => {
+            return SeccompCondition::new(argument, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, 0);
+        }
     };
     SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
 }

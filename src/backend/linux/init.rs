@@ -146,7 +146,7 @@ fn confine(
 ///
 /// One harmless capability stays permitted until `exec`. The kernel lets nobody trace a thread
 /// that is permitted more than they are, which guards the init a second time.
-fn drop_capabilities() -> io::Result<()> {
+pub(super) fn drop_capabilities() -> io::Result<()> {
     rustix::thread::set_no_new_privs(true)?;
     let held = rustix::thread::capabilities(None)?;
     let none = CapabilitySet::empty();

@@ -4,6 +4,7 @@ pub(super) mod bwrap;
 mod covers;
 mod filter;
 pub(super) mod init;
+pub(super) mod landlock;
 mod mounts;
 pub(super) mod namespaces;
 mod network;

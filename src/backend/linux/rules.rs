@@ -69,7 +69,7 @@ impl Rules {
         for file in &layout.generated {
             rules.allow(&file.path, READ)?;
         }
-        rules.allow_streams(streams)?;
+        rules.allow_streams(&streams)?;
         Ok(rules)
     }
 
@@ -80,9 +80,9 @@ impl Rules {
     }
 
     /// Lets `/dev/stdout` and the like be opened again, for what they are open for already.
-    pub(super) fn allow_streams(&mut self, streams: Vec<OwnedFd>) -> Result<(), Error> {
-        let allowed = streams.into_iter().try_for_each(|stream| {
-            let rights = match rustix::fs::fcntl_getfl(&stream)? & OFlags::RWMODE {
+    pub(super) fn allow_streams(&mut self, streams: &[OwnedFd]) -> Result<(), Error> {
+        let allowed = streams.iter().try_for_each(|stream| {
+            let rights = match rustix::fs::fcntl_getfl(stream)? & OFlags::RWMODE {
                 OFlags::RDONLY => AccessFs::ReadFile.into(),
                 OFlags::WRONLY => CHANGE,
                 _ => CHANGE | AccessFs::ReadFile,

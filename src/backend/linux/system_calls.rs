@@ -115,6 +115,9 @@ const IPC: &[c_long] = &[
     SYS_mq_timedsend, SYS_mq_timedreceive, SYS_mq_notify, SYS_mq_getsetattr,
 ];
 
+/// Typing into a terminal, driving the console, and loading line disciplines.
+pub(super) const TERMINAL_ATTACKS: [u32; 3] = [TIOCSTI as u32, TIOCLINUX as u32, TIOCSETD as u32];
+
 /// The filter of a jail that has namespaces.
 pub(super) fn in_namespaces(trace: bool) -> Filter {
     let mut filter = common();
@@ -142,8 +145,7 @@ pub(super) fn common() -> Filter {
     let no_user_namespace = vec![vec![LacksBits(0, CLONE_NEWUSER as u32)]];
     filter.set(&[SYS_clone, SYS_unshare], &Verdict::AllowIf(no_user_namespace, EPERM));
 
-    // Typing into a terminal, driving the console, and loading line disciplines.
-    let requests = [TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| IsNot(1, request as u32));
+    let requests = TERMINAL_ATTACKS.map(|request| IsNot(1, request));
     filter.set(&[SYS_ioctl], &Verdict::AllowIf(vec![requests.into()], EPERM));
 
     // Other families, such as vsock, are not bound by a network namespace. Route netlink lists

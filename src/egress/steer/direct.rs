@@ -14,14 +14,14 @@ use super::parking::{Parked, Parking};
 use super::{Doorman, RESOLVER, dns};
 use crate::egress::PROXY;
 use crate::egress::failure::Failure;
-use crate::egress::gate::Lane;
+use crate::egress::gate::{Gate, Lane};
 use crate::egress::tunnel::Tunnel;
 use crate::policy::network::Target;
 use crate::sys::notify::{Call, Notifications, Reply, read_memory};
 
 /// How long a non-blocking `connect` is held, so that a refusal or a closed local port gives its
 /// exact error. A later failure reads as a reset.
-const BRIEF_HOLD: Duration = Duration::from_millis(2);
+pub(super) const BRIEF_HOLD: Duration = Duration::from_millis(2);
 
 impl Doorman {
     /// Gives no reply if a task will.
@@ -80,14 +80,11 @@ impl Doorman {
     }
 
     fn is_jails_own(&self, target: &Target) -> bool {
-        let policy = &self.gate.policy;
         if !target.host.is_loopback() {
             return target.port == 0 || target.host.address().is_some_and(|ip| ip.is_unspecified());
         }
-        // Where the allowlist opens all of the host's loopback, a server inside comes first.
         target.port == PROXY.port()
-            || !policy.decide(target, &[]).is_allowed()
-            || (policy.host_port(target.port).is_none() && self.inbound.is_served(target.port))
+            || !leads_to_the_host(&self.gate, target, || self.inbound.is_served(target.port))
     }
 
     fn parking(&self) -> Option<&Arc<Parking>> {
@@ -155,7 +152,13 @@ impl Waiting {
     }
 }
 
-fn errno(failure: io::ErrorKind) -> Errno {
+/// Where the allowlist opens all of the host's loopback, a server inside comes first.
+pub(super) fn leads_to_the_host(gate: &Gate, local: &Target, is_served: impl Fn() -> bool) -> bool {
+    gate.policy.decide(local, &[]).is_allowed()
+        && (gate.policy.host_port(local.port).is_some() || !is_served())
+}
+
+pub(super) fn errno(failure: io::ErrorKind) -> Errno {
     match failure {
         io::ErrorKind::PermissionDenied => Errno::ACCESS,
         io::ErrorKind::ConnectionRefused => Errno::CONNREFUSED,
@@ -166,7 +169,7 @@ fn errno(failure: io::ErrorKind) -> Errno {
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.
-fn internet_address(raw: &[u8]) -> Option<SocketAddr> {
+pub(crate) fn internet_address(raw: &[u8]) -> Option<SocketAddr> {
     let (&[family_0, family_1, port_0, port_1], rest) = raw.split_first_chunk()?;
     let address = match u16::from_ne_bytes([family_0, family_1]).into() {
         libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),

@@ -53,7 +53,7 @@ pub(super) async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io:
     stream.write_all(&[&length.to_be_bytes(), message].concat()).await
 }
 
-async fn respond(gate: &Gate, query: &[u8], datagram: bool) -> Option<Vec<u8>> {
+pub(super) async fn respond(gate: &Gate, query: &[u8], datagram: bool) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let answers = match (&query.questions[..], query.opcode()) {
         ([question], OPCODE::StandardQuery) => answer(gate, question).await,

@@ -4,11 +4,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustix::event::epoll;
 use rustix::net::AddressFamily;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -19,6 +17,7 @@ use crate::egress::gate::{Gate, MAX_CONNECTIONS};
 use crate::egress::{lock, proxy, relay};
 use crate::policy::network::Target;
 use crate::sys::notify::Call;
+use crate::sys::open_sockets::OpenSockets;
 
 const CLOSE_CHECK: Duration = Duration::from_millis(200);
 
@@ -27,17 +26,14 @@ const CLOSE_CHECK: Duration = Duration::from_millis(200);
 pub(super) struct Inbound(Mutex<HashMap<u16, Servers>>);
 
 struct Servers {
-    /// An epoll set forgets a socket when it closes, and does not keep it open as a copy would.
-    open: OwnedFd,
+    open: OpenSockets,
     addresses: Vec<SocketAddr>,
     claimed: bool,
 }
 
 impl Servers {
     fn any_open(&self) -> bool {
-        let listing =
-            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.open.as_raw_fd()));
-        listing.map_or(true, |listing| listing.contains("tfd:"))
+        self.open.any()
     }
 }
 
@@ -72,15 +68,10 @@ impl Doorman {
 
         let mut ports = lock(&self.inbound.0);
         ports.retain(|_, servers| servers.claimed || servers.any_open());
-        let open = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let open = OpenSockets::new()?;
         let servers =
             ports.entry(port).or_insert(Servers { open, addresses: Vec::new(), claimed: false });
-        epoll::add(
-            &servers.open,
-            &socket,
-            epoll::EventData::new_u64(0),
-            epoll::EventFlags::empty(),
-        )?;
+        servers.open.add(&socket)?;
         if !servers.addresses.contains(&address) {
             servers.addresses.push(address);
         }

@@ -7,6 +7,7 @@ mod direct;
 mod dns;
 mod inbound;
 mod parking;
+mod reception;
 mod records;
 
 use std::cell::OnceCell;
@@ -23,8 +24,10 @@ use super::gate::Gate;
 use super::runtime::{self, LINGER, Running};
 use crate::plan::layout::GeneratedFile;
 use crate::sys::notify::{Notifications, Reply};
+pub(crate) use direct::internet_address;
 use inbound::Inbound;
 use parking::Parking;
+pub(crate) use reception::{Arrival, Reception};
 
 /// Where the jail's DNS listens inside.
 pub(crate) const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53);

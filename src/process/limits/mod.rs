@@ -7,6 +7,7 @@ mod cgroup;
 mod sample;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -44,6 +45,7 @@ impl Guard {
     pub(crate) fn start(
         limits: &Limits,
         init: Pid,
+        shared_memory: Option<PathBuf>,
         exceeded: impl Fn(Limit, u64) + Send + 'static,
     ) -> io::Result<Option<Self>> {
         let [memory, processes] =
@@ -51,7 +53,7 @@ impl Guard {
         if memory.or(processes).is_none() {
             return Ok(None);
         }
-        let mut look = observer(Ceilings { memory, processes }, init)?;
+        let mut look = observer(Ceilings { memory, processes }, init, shared_memory)?;
         let (wake, woken) = mpsc::channel::<mpsc::Sender<()>>();
         let watch = move || {
             let mut pause = INTERVAL;
@@ -84,13 +86,17 @@ impl Guard {
 }
 
 /// Gives a function that says which limit has been exceeded since it was last called.
-fn observer(ceilings: Ceilings, init: Pid) -> io::Result<Box<dyn FnMut() -> Option<Limit> + Send>> {
+fn observer(
+    ceilings: Ceilings,
+    init: Pid,
+    shared_memory: Option<PathBuf>,
+) -> io::Result<Box<dyn FnMut() -> Option<Limit> + Send>> {
     #[cfg(target_os = "linux")]
     if let Some(mut cgroup) = cgroup::Cgroup::new() {
         cgroup.confine(ceilings, init)?;
         return Ok(Box::new(move || cgroup.newly_exceeded()));
     }
-    let sampler = sample::Sampler::new(ceilings, init)?;
+    let sampler = sample::Sampler::new(ceilings, init, shared_memory)?;
     Ok(Box::new(move || sampler.exceeded()))
 }
 

@@ -1,6 +1,8 @@
 //! Measures a jail's tree of processes from outside.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use rustix::process::Pid;
 
@@ -13,13 +15,19 @@ pub(super) struct Sampler {
     init: Pid,
     /// The processes that were there before any command.
     own: Vec<Pid>,
+    /// The folder that is the jail's `/dev/shm`, if that is not a mount.
+    shared_memory: Option<PathBuf>,
 }
 
 impl Sampler {
-    pub(super) fn new(ceilings: Ceilings, init: Pid) -> io::Result<Self> {
+    pub(super) fn new(
+        ceilings: Ceilings,
+        init: Pid,
+        shared_memory: Option<PathBuf>,
+    ) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         std::fs::metadata("/proc/thread-self/children")?;
-        Ok(Self { ceilings, init, own: descendants(init) })
+        Ok(Self { ceilings, init, own: descendants(init), shared_memory })
     }
 
     pub(super) fn exceeded(&self) -> Option<Limit> {
@@ -34,7 +42,8 @@ impl Sampler {
             return Some(Limit::Processes);
         }
         let most = self.ceilings.memory?;
-        let in_files = processes.first().map_or(0, |pid| shared_memory_files(*pid));
+        let in_mount = || processes.first().map_or(0, |pid| shared_memory_files(*pid));
+        let in_files = self.shared_memory.clone().map_or_else(in_mount, stored_under);
         // The quick sum counts shared pages many times, so it can only show that all is well.
         let over = usage.iter().map(|u| u.resident).sum::<u64>() + in_files > most && {
             let shares: Vec<Share> = usage.iter().map(share).collect();
@@ -44,6 +53,19 @@ impl Sampler {
         };
         over.then_some(Limit::Memory)
     }
+}
+
+fn stored_under(folder: PathBuf) -> u64 {
+    let (mut folders, mut total) = (vec![folder], 0);
+    while let Some(folder) = folders.pop() {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => folders.push(entry.path()),
+                found => total += found.map_or(0, |it| it.blocks() * 512),
+            }
+        }
+    }
+    total
 }
 
 struct Usage {

@@ -1,0 +1,195 @@
+//! Datagrams. They reach the jail's own sockets and its resolver, and nothing else.
+
+use std::io::IoSlice;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::{Errno, Result};
+use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType, sockopt};
+
+use super::super::broker::{Answer, DONE};
+use super::super::caller::Caller;
+use super::super::files::Files;
+use super::super::liaison::Question;
+use super::address::Address;
+use super::table::{Held, Kind};
+use super::tcp::{DNS_PORT, Place, as_the_kernel_reads, errno, is_name_server, local_address};
+use super::{Sockets, blocks};
+use crate::egress::Arrival;
+use crate::sys::notify;
+
+/// Above the longest datagram that the kernel sends by default.
+const LONGEST: u64 = 256 << 10;
+const MOST_PARTS: u64 = 1024;
+const NOW: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
+impl Sockets {
+    /// Takes away a socket's voice for good. The first time, it checks that this kernel does so.
+    pub(super) fn mute(&mut self, socket: &OwnedFd) -> Result<()> {
+        let mute = |socket: &OwnedFd| match net::shutdown(socket, Shutdown::Write) {
+            Err(Errno::NOTCONN) => Ok(()),
+            muted => muted,
+        };
+        if !self.muting_works {
+            let trial = OwnedFd::from(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).map_err(errno)?);
+            mute(&trial)?;
+            self.muting_works =
+                net::sendto(&trial, &[0], NOW, &local_address(&trial)?) == Err(Errno::PIPE);
+        }
+        if self.muting_works { mute(socket) } else { Err(Errno::PROTONOSUPPORT) }
+    }
+
+    /// With `SO_REUSEADDR` the jail could share a port of the host's, and then send to it.
+    pub(super) fn bind_udp(&self, held: &Held, address: SocketAddr) -> Result<()> {
+        let port = address.port();
+        if port != 0 && !self.udp_places().any(|place| place.port() == port) {
+            for loopback in LOOPBACKS {
+                if let Err(Errno::ADDRINUSE) = UdpSocket::bind((loopback, port)).map_err(errno) {
+                    return Err(Errno::ADDRINUSE);
+                }
+            }
+        }
+        net::bind(&held.socket, &address)
+    }
+
+    /// Connecting sends nothing. A socket that is to ask the name server is replaced by one that
+    /// leads to the jail's resolver.
+    pub(super) fn connect_udp(
+        &self,
+        caller: &Caller,
+        held: &Held,
+        address: SocketAddr,
+    ) -> Result<Answer> {
+        let host = as_the_kernel_reads(address).ip().to_canonical();
+        if address.port() != DNS_PORT || !is_name_server(host) {
+            let connected = host.is_loopback().then(|| net::connect(&held.socket, &address));
+            return connected.unwrap_or(Err(Errno::NETUNREACH)).map(|()| DONE);
+        }
+        let flags =
+            if blocks(&held.socket)? { SocketFlags::empty() } else { SocketFlags::NONBLOCK };
+        let (near, far) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            flags | SocketFlags::CLOEXEC,
+            None,
+        )?;
+        self.launcher.tell(&Question::Arrival(Arrival::Lookups), &[far.as_fd()]).map_err(errno)?;
+        self.notifications.give(&caller.0, near, true, notify::Place::Replacing(caller.int(0)))?;
+        self.table.release(held);
+        Ok(DONE)
+    }
+
+    pub(super) fn send(&self, caller: &Caller, held: &Held, files: &Files) -> Result<Answer> {
+        let send = |message: Message| self.send_one(caller, held, &message, files);
+        let sent = match caller.0.number {
+            libc::SYS_sendto => send(Message {
+                name: (caller.word(4), caller.int(5)),
+                parts: vec![[caller.word(1), caller.word(2)]],
+            })?,
+            libc::SYS_sendmsg => send(Message::at(caller, caller.word(1))?)?,
+            // It may send fewer than it is given.
+            _ if caller.int(2) == 0 => 0,
+            _ => {
+                let length = send(Message::at(caller, caller.word(1))?)? as u32;
+                let count = caller.word(1).wrapping_add(size_of::<libc::msghdr>() as u64);
+                caller.store(count, &length.to_ne_bytes()).map(|()| 1)?
+            }
+        };
+        Ok(Answer::Value(sent as i64))
+    }
+
+    fn send_one(
+        &self,
+        caller: &Caller,
+        held: &Held,
+        message: &Message,
+        files: &Files,
+    ) -> Result<usize> {
+        let content = message.content(caller)?;
+        let address = match message.name {
+            (0, _) if held.kind == Kind::Udp => {
+                let peer = net::getpeername(&held.socket).ok().flatten();
+                Address::Internet(peer.ok_or(Errno::DESTADDRREQ)?.try_into()?)
+            }
+            (0, _) => return Err(Errno::PIPE),
+            (name, length) => Address::read(caller, name, length)?,
+        };
+        match (held.kind, address) {
+            (Kind::Udp, Address::Internet(to)) => {
+                self.send_udp(held, &content, as_the_kernel_reads(to))
+            }
+            (Kind::UnixDatagram, Address::Unix(name)) => {
+                let peer = self.names.peer(caller, &name, files)?;
+                net::sendto(datagram_socket(AddressFamily::UNIX)?, &content, NOW, &peer.address)
+            }
+            _ => Err(Errno::AFNOSUPPORT),
+        }
+    }
+
+    /// Sends from a twin that shares the mute socket's address for a moment.
+    fn send_udp(&self, held: &Held, content: &[u8], to: SocketAddr) -> Result<usize> {
+        // Other loopback addresses may be translated, as Docker's name server is.
+        if !LOOPBACKS.contains(&to.ip().to_canonical()) || to.port() == DNS_PORT {
+            return Err(Errno::NETUNREACH);
+        }
+        let socket = &*held.socket;
+        if local_address(socket)?.port() == 0 {
+            net::bind(socket, &local_address(socket)?)?;
+        }
+        if !self.udp_places().any(|place| place.receives(to)) {
+            return Ok(content.len());
+        }
+        let twin = datagram_socket(sockopt::socket_domain(socket)?)?;
+        crate::sys::broker::bind_to_loopback_device(&twin)?;
+        let shares = sockopt::socket_reuseaddr(socket)?;
+        sockopt::set_socket_reuseaddr(&twin, true)?;
+        sockopt::set_socket_reuseaddr(socket, true)?;
+        let bound = net::bind(&twin, &local_address(socket)?);
+        sockopt::set_socket_reuseaddr(socket, shares).and(bound)?;
+        // Connected to a port that nothing sends from, the twin takes no reply.
+        net::connect(&twin, &SocketAddr::new(to.ip(), 1))?;
+        net::sendmsg_addr(&twin, &to, &[IoSlice::new(content)], &mut Default::default(), NOW)
+    }
+
+    fn udp_places(&self) -> impl Iterator<Item = Place> {
+        self.table.all_of(Kind::Udp).into_iter().flat_map(|held| Place::of(&held.socket))
+    }
+}
+
+const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+fn datagram_socket(family: AddressFamily) -> Result<OwnedFd> {
+    net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
+}
+
+/// Where a datagram lies in the caller's memory. Control messages are left out.
+struct Message {
+    name: (u64, i32),
+    /// Each with its address and its length.
+    parts: Vec<[u64; 2]>,
+}
+
+impl Message {
+    fn at(caller: &Caller, header: u64) -> Result<Self> {
+        let [name, name_length, list, count] = caller.words(header)?;
+        if count > MOST_PARTS {
+            return Err(Errno::MSGSIZE);
+        }
+        let part = |index| caller.words(list.wrapping_add(index * size_of::<libc::iovec>() as u64));
+        Ok(Self {
+            name: (name, name_length as i32),
+            parts: (0..count).map(part).collect::<Result<_>>()?,
+        })
+    }
+
+    fn content(&self, caller: &Caller) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        for &[address, length] in &self.parts {
+            if length > LONGEST - content.len() as u64 {
+                return Err(Errno::MSGSIZE);
+            }
+            content.extend(caller.bytes(address, length as usize)?);
+        }
+        Ok(content)
+    }
+}

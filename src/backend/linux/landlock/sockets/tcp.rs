@@ -1,0 +1,238 @@
+//! A TCP connection goes to one of the jail's own servers, or else to the gate.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, sockopt};
+
+use super::super::broker::{Answer, DONE, OnSignal, PAUSE, SMALL_STACK};
+use super::super::liaison::Question;
+use super::table::{Held, Table};
+use super::{Sockets, blocks, stamp, start_connecting};
+use crate::egress::{Arrival, PROXY};
+use crate::process::readable;
+use crate::sys::open_sockets::OpenSockets;
+
+pub(super) const DNS_PORT: u16 = 53;
+/// A connection over loopback is there at once, unless its first packet was dropped.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Where a socket is bound.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    address: SocketAddr,
+    takes_both_families: bool,
+}
+
+impl Place {
+    pub(super) fn of(socket: &OwnedFd) -> Result<Self> {
+        let address = local_address(socket)?;
+        Ok(Self { address, takes_both_families: sockopt::ipv6_v6only(socket) == Ok(false) })
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.address.port()
+    }
+
+    pub(super) fn receives(&self, sent_to: SocketAddr) -> bool {
+        let (own, sought) = (self.address.ip().to_canonical(), sent_to.ip().to_canonical());
+        let is_any = own.is_unspecified()
+            && (own.is_ipv6() == sought.is_ipv6() || own.is_ipv6() && self.takes_both_families);
+        self.port() == sent_to.port() && (own == sought || is_any)
+    }
+}
+
+/// The jail's listening sockets.
+#[derive(Default)]
+pub(super) struct Servers(HashMap<Place, OpenSockets>);
+
+impl Servers {
+    pub(super) fn add(&mut self, socket: &OwnedFd) -> Result<()> {
+        if self.0.len().is_power_of_two() {
+            self.0.retain(|_, sockets| sockets.any());
+        }
+        self.0.entry(Place::of(socket)?).or_insert(OpenSockets::new()?).add(socket)
+    }
+
+    fn serve(&self, address: SocketAddr) -> bool {
+        self.0.iter().any(|(place, sockets)| place.receives(address) && sockets.any())
+    }
+}
+
+impl Sockets {
+    pub(super) fn connect_tcp(&mut self, held: Held, address: SocketAddr) -> Result<Answer> {
+        if address.is_ipv6() != stamp::is_ipv6(&held.socket)? {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        let address = as_the_kernel_reads(address);
+        let host = address.ip().to_canonical();
+        let is_served = host.is_loopback() && self.servers.serve(address);
+        if SocketAddr::new(host, address.port()) == PROXY.into() {
+            self.hand_over(&held, Arrival::Proxy, None)?;
+        } else if address.port() == DNS_PORT && !is_served && is_name_server(host) {
+            self.hand_over(&held, Arrival::LookupStream, None)?;
+        } else if !host.is_loopback()
+            || self.launcher.ask(&Question::IsHosts { address, is_served }) == Some(true)
+        {
+            return self.connect_through_gate(held, address);
+        } else if is_served {
+            return self.connect_inside(held, address);
+        } else {
+            return Err(Errno::CONNREFUSED);
+        }
+        connected(&self.table, &held)
+    }
+
+    fn connect_inside(&self, held: Held, address: SocketAddr) -> Result<Answer> {
+        stamp::require(&held.socket)?;
+        match start_connecting(&held.socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS | Errno::ALREADY) => {}
+            Err(errno) => return Err(errno),
+        }
+        let (table, socket, waits) =
+            (self.table.clone(), held.socket.clone(), blocks(&held.socket)?);
+        let attempt = move |patience: Option<Duration>| {
+            let mut socket = [PollFd::new(&held.socket, PollFlags::OUT)];
+            let patience = patience.and_then(|it| Timespec::try_from(it).ok());
+            if rustix::event::poll(&mut socket, patience.as_ref())? == 0 {
+                return Ok(None);
+            }
+            if net::getpeername(&held.socket).is_ok() {
+                stamp::waive(&held.socket)?;
+            } else if !waits {
+                // The command finds the error on its socket.
+                return connected(&table, &held).map(Some);
+            }
+            // A second `connect` gives the outcome of the first, and settles the socket's state.
+            match start_connecting(&held.socket, &address) {
+                Ok(()) | Err(Errno::ISCONN) => connected(&table, &held).map(Some),
+                Err(errno) => Err(errno),
+            }
+        };
+        match attempt(Some(Duration::ZERO))? {
+            Some(answer) => Ok(answer),
+            None if !self.servers.serve(address) => {
+                net::connect_unspec(&socket).and(Err(Errno::CONNREFUSED))
+            }
+            // The server's backlog is full.
+            None if waits => {
+                Ok(Answer::Later(Box::new(move || attempt(Some(PAUSE))), OnSignal::Interrupt))
+            }
+            None => {
+                let thread = std::thread::Builder::new().stack_size(SMALL_STACK);
+                thread.spawn(move || drop(attempt(None))).map_err(errno).and(Err(Errno::INPROGRESS))
+            }
+        }
+    }
+
+    /// The call ends as the gate's own connection does, unless that is slow and the caller is not
+    /// waiting. Then a failure reads as a reset.
+    fn connect_through_gate(&mut self, held: Held, address: SocketAddr) -> Result<Answer> {
+        let (mut outcome, report) = io::pipe().map_err(errno)?;
+        let is_patient = blocks(&held.socket)?
+            && sockopt::socket_timeout(&held.socket, sockopt::Timeout::Send)?.is_none();
+        self.hand_over(&held, Arrival::Direct { address, is_patient }, Some(report.into()))?;
+        let table = self.table.clone();
+        let attempt = move || {
+            let is_known = readable(&[Some(outcome.as_fd())], Some(Instant::now() + PAUSE));
+            if !is_known.map_err(errno)?[0] {
+                return Ok(None);
+            }
+            let mut failure = [0];
+            if outcome.read(&mut failure).map_err(errno)? == 0 {
+                return connected(&table, &held).map(Some);
+            }
+            // This leaves the socket as it was before.
+            net::connect_unspec(&held.socket)?;
+            let _ = sockopt::socket_error(&held.socket);
+            Err(Errno::from_raw_os_error(failure[0].into()))
+        };
+        Ok(Answer::Later(Box::new(attempt), OnSignal::Succeed))
+    }
+
+    /// Connects the socket to the broker's own port, and gives the other end to the launcher.
+    fn hand_over(&mut self, held: &Held, arrival: Arrival, report: Option<OwnedFd>) -> Result<()> {
+        let door = match &mut self.door {
+            Some(door) => door,
+            none => none.insert(open_door()?),
+        };
+        let mut address = door.local_addr().map_err(errno)?;
+        if stamp::is_ipv6(&held.socket)? {
+            let _ = sockopt::set_ipv6_v6only(&held.socket, false);
+            address.set_ip(Ipv4Addr::LOCALHOST.to_ipv6_mapped().into());
+        }
+        while door.accept().is_ok() {}
+        match start_connecting(&held.socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(errno) => return Err(errno),
+        }
+        let far_end = accept_from(door, local_address(&held.socket)?);
+        let far_end = far_end.inspect_err(|_| _ = net::connect_unspec(&held.socket))?;
+        stamp::waive(&held.socket)?;
+        // This settles the socket's state.
+        let _ = start_connecting(&held.socket, &address);
+        let descriptors: Vec<_> =
+            [far_end.as_fd()].into_iter().chain(report.as_ref().map(AsFd::as_fd)).collect();
+        self.launcher.tell(&Question::Arrival(arrival), &descriptors).map_err(errno)
+    }
+}
+
+fn open_door() -> Result<TcpListener> {
+    let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(errno)?;
+    door.set_nonblocking(true).map_err(errno)?;
+    stamp::apply(&door).map(|()| door)
+}
+
+/// Anyone on the host can connect to the door, and is dropped.
+fn accept_from(door: &TcpListener, client: SocketAddr) -> Result<TcpStream> {
+    let client = SocketAddr::new(client.ip().to_canonical(), client.port());
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        match door.accept() {
+            Ok((stream, peer)) if peer == client => return Ok(stream),
+            Ok(_) => {}
+            Err(_) => drop(readable(&[Some(door.as_fd())], Some(deadline))),
+        }
+    }
+    Err(Errno::TIMEDOUT)
+}
+
+fn connected(table: &Table, held: &Held) -> Result<Answer> {
+    table.release(held);
+    if blocks(&held.socket)? { Ok(DONE) } else { Err(Errno::INPROGRESS) }
+}
+
+/// To the kernel, connecting to no address in particular means loopback.
+pub(super) fn as_the_kernel_reads(mut address: SocketAddr) -> SocketAddr {
+    let loopback: IpAddr = match address.ip() {
+        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        IpAddr::V6(_) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+    };
+    if address.ip().to_canonical().is_unspecified() {
+        address.set_ip(loopback);
+    }
+    address
+}
+
+/// Whether a resolver in the jail, which reads the host's `resolv.conf`, would ask this address.
+pub(super) fn is_name_server(host: IpAddr) -> bool {
+    let listed = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let mut servers = listed.lines().filter_map(|line| line.strip_prefix("nameserver"));
+    host.is_loopback()
+        || servers
+            .any(|it| it.trim().split('%').next().and_then(|it| it.parse().ok()) == Some(host))
+}
+
+pub(super) fn local_address(socket: &OwnedFd) -> Result<SocketAddr> {
+    net::getsockname(socket)?.try_into()
+}
+
+pub(super) fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
