@@ -119,8 +119,11 @@ impl<'a> Rendering<'a> {
             CoverKind::ReadOnly => self.line([read_only, word(path)]),
             CoverKind::Pinned if grant.target == path || !grant.kind.is_writable() => {}
             CoverKind::Pinned => {
-                let view = Path::new(VAULT).join(index.to_string());
-                if views.insert(index) {
+                // The init finds a view by its grant's place among the writable ones.
+                let number =
+                    layout.grants[..index].iter().filter(|it| it.kind.is_writable()).count();
+                let view = Path::new(VAULT).join(number.to_string());
+                if views.insert(number) {
                     let source = grant.source.clone();
                     self.line([Argument::Bind { option: "--ro-bind", source }, word(&view)]);
                 }

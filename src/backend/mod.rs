@@ -100,6 +100,10 @@ impl Backend {
 
     pub(crate) fn build(self, job: Job<'_>) -> Result<Built, Error> {
         let Job { early, program, plan, supplied, mut setup, streams } = job;
+        #[cfg(target_os = "linux")]
+        if matches!(self, Self::Namespaces | Self::Bwrap) {
+            linux::host_sockets::cover(&mut setup.layout).step(|| "list the host's sockets")?;
+        }
         let mut init = match (self, early) {
             (_, Some(init)) => init?,
             #[cfg(target_os = "linux")]

@@ -101,6 +101,9 @@ impl Covers {
             }
             CoverKind::ReadOnly => self.mount_on_itself(&cover.path, &place),
             CoverKind::Pinned if is_mount => Ok(()),
+            CoverKind::Pinned if self.vault.is_none() && self.bubblewrap_pinned(&cover.path)? => {
+                Ok(())
+            }
             CoverKind::Pinned => self.pin(&cover.path),
         }
     }
@@ -114,6 +117,22 @@ impl Covers {
             Some(place) if !describe(&place)?.0 => self.mount_on_itself(path, &place),
             _ => Ok(()),
         }
+    }
+
+    /// Its views are buried out of reach, but the list of mounts still shows what is in them.
+    fn bubblewrap_pinned(&self, path: &Path) -> io::Result<bool> {
+        let Some(grant) = self.grant_of(path) else { return Ok(true) };
+        let inside = path.strip_prefix(grant).map_err(io::Error::other)?;
+        let view = self.writable.iter().position(|other| other == grant).unwrap_or_default();
+        let place = Path::new(VAULT).join(view.to_string()).join(inside).into_os_string();
+        let listed = place.into_encoded_bytes().into_iter().flat_map(|byte| match byte {
+            b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
+            _ => vec![byte],
+        });
+        let (listed, mounts) =
+            (listed.collect::<Vec<u8>>(), std::fs::read("/proc/self/mountinfo")?);
+        let mut lines = mounts.split(|&byte| byte == b'\n');
+        Ok(lines.any(|line| line.split(|&byte| byte == b' ').nth(4) == Some(&listed)))
     }
 
     fn mount_on_itself(&mut self, path: &Path, place: &OwnedFd) -> io::Result<()> {

@@ -5,6 +5,7 @@ mod covers;
 mod filter;
 pub(super) mod init;
 pub(super) mod landlock;
+pub(super) mod host_sockets;
 mod mounts;
 pub(super) mod namespaces;
 mod network;

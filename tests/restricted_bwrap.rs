@@ -1,0 +1,68 @@
+//! A host whose bubblewrap passes on no capabilities, as Ubuntu's AppArmor profile has it.
+#![cfg(target_os = "linux")]
+
+mod rig;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use rig::{Finish, Project};
+
+/// `vis-jail run`, in a mount namespace where `bwrap` drops what it is asked to add.
+fn run(project: &Project, arguments: &[&str]) -> Command {
+    let (real, wrapper) = (project.outside.join("bwrap"), project.outside.join("wrapper"));
+    let script =
+        format!("#!/bin/sh\nexec {} \"$1\" \"$2\" --cap-drop ALL \"$3\"\n", real.display());
+    // A program that this process wrote could still be open in another test's child.
+    project.command("cp").arg("/usr/bin/bwrap").arg(&real).outcome().ok();
+    project.command("install").arg(project.write("~/script", script)).arg(&wrapper).outcome().ok();
+    let enter = "mount --bind \"$0\" /usr/bin/bwrap && exec setpriv --ambient-caps -all --inh-caps -all \"$@\"";
+    let mut command = project.command("unshare");
+    command.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-c", enter]);
+    command.arg(wrapper).arg(rig::binary()).args(["run", "--backend", "bwrap"]).args(arguments);
+    command
+}
+
+fn repository() -> Project {
+    let project = Project::on("bwrap");
+    project.unjailed("git init -q . && mkdir -p deep/er && echo secret > deep/er/key").ok();
+    project.global_config("jail: {filesystem: {deny_read: [deep/er/key]}}");
+    project
+}
+
+#[test]
+fn the_whole_policy_holds() {
+    let project = repository();
+    let attempts = [
+        "cat deep/er/key",
+        "git config user.name me",
+        "touch .git/hooks/pre-commit",
+        "mv deep moved",
+    ];
+    for attempt in attempts {
+        let outcome = run(
+            &project,
+            &["--events", "log", "-c", &format!("echo started; sleep 0.1; {attempt}")],
+        )
+        .outcome();
+        assert!(outcome.stdout == "started\n" && outcome.status.code() != Some(125), "{outcome:?}");
+        assert!(!outcome.status.success(), "{attempt}");
+    }
+    let work = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m one && \
+                curl -fsS --noproxy '*' http://allowed.test/ >/dev/null";
+    run(&project, &["-c", work]).outcome().ok();
+    attempts.iter().for_each(|attempt| drop(project.unjailed(attempt).ok()));
+}
+
+#[test]
+fn a_denied_file_that_the_host_replaces_stops_the_jail() {
+    let project = repository();
+    let mut command = run(&project, &["-c", "echo started; exec sleep 60"]);
+    let mut launcher = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let first = BufReader::new(launcher.stdout.as_mut().unwrap()).lines().next();
+    assert!(first.is_some(), "{:?}", launcher.wait_with_output());
+    project.unjailed("echo new > saved && mv saved deep/er/key").ok();
+    let output = launcher.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(125));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the jail was stopped"), "{output:?}");
+}
