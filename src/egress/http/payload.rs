@@ -7,12 +7,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response, StatusCode};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use super::headers::PROXY_ERROR;
+use crate::egress::dial::in_time;
 use crate::egress::failure::Failure;
 use crate::text::printable;
 
@@ -31,6 +34,37 @@ pub(super) enum Payload {
 impl From<Incoming> for Payload {
     fn from(body: Incoming) -> Self {
         Self::Passing { body, held_until: None }
+    }
+}
+
+/// A request's body while the request may still be refused.
+pub(super) struct Unread {
+    body: Option<Incoming>,
+    http2: bool,
+}
+
+impl Unread {
+    pub fn new(body: Incoming, version: hyper::Version) -> Self {
+        Self { body: Some(body), http2: version == hyper::Version::HTTP_2 }
+    }
+
+    pub fn pass_on(mut self) -> Payload {
+        self.body.take().map_or(Payload::Text(None), Payload::from)
+    }
+}
+
+impl Drop for Unread {
+    /// Dropping an HTTP/2 body resets its stream, and curl then loses the reason for the refusal.
+    fn drop(&mut self) {
+        if let (true, Some(mut body), Ok(runtime)) =
+            (self.http2, self.body.take(), Handle::try_current())
+        {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(in_time(async {
+                discard.await;
+                Ok(())
+            }));
+        }
     }
 }
 

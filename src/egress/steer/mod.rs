@@ -23,6 +23,7 @@ use tokio::runtime::Handle;
 use super::gate::Gate;
 use super::runtime::{self, LINGER, Running};
 use crate::plan::layout::GeneratedFile;
+use crate::sys::namespace::add_loopback_address;
 use crate::sys::notify::{Notifications, Reply};
 pub(crate) use direct::internet_address;
 use inbound::Inbound;
@@ -45,6 +46,20 @@ pub(crate) struct Doorway {
     pub other_calls: Option<Arc<OtherCalls>>,
 }
 
+impl Doorway {
+    /// bubblewrap puts the init in a second user namespace, with no say over the network. The
+    /// launcher owns the first one, so it takes port 53 and adds the address that glibc looks for.
+    fn finish_for_init(&mut self) -> io::Result<()> {
+        if self.resolver.local_addr()? != RESOLVER.into() {
+            let resolver = self.sockets.socket(AddressFamily::INET, SocketType::DGRAM)?;
+            rustix::net::bind(&resolver, &RESOLVER)?;
+            self.resolver = resolver.into();
+            add_loopback_address(&self.resolver, Ipv4Addr::new(127, 0, 0, 2))?;
+        }
+        Ok(())
+    }
+}
+
 /// Takes the calling thread's id, the call's number and its arguments.
 pub(crate) type OtherCalls = dyn Fn(u32, i64, [u64; 6]) + Send + Sync;
 
@@ -60,7 +75,9 @@ pub(crate) struct Serving {
 }
 
 impl Serving {
-    pub(super) fn start(gate: Arc<Gate>, doorway: Doorway) -> io::Result<Self> {
+    pub(super) fn start(gate: Arc<Gate>, mut doorway: Doorway) -> io::Result<Self> {
+        // If this fails too, lookups that use `connect` are still steered.
+        let _ = doorway.finish_for_init();
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let serving = Self { gate: gate.clone(), stop: stop.clone() };
         let doorman = move || Doorman::new(gate, doorway).watch(&stop);
@@ -190,7 +207,8 @@ impl Doorman {
 pub(super) fn resolver_files() -> [GeneratedFile; 3] {
     let system = rustix::system::uname();
     let name = system.nodename().to_string_lossy();
-    let hosts = format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {name}\n");
+    let hosts =
+        format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {name}\n::1 {name}\n");
     let resolver = format!("nameserver {}\noptions edns0 timeout:15 attempts:2\n", RESOLVER.ip());
     let sources = "passwd: files\ngroup: files\nhosts: files dns\nnetworks: files\n\
                    protocols: files\nservices: files\n";

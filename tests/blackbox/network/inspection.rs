@@ -53,6 +53,10 @@ fn http2_is_held_to_the_rules(project: &Project) {
         assert_eq!(curl("https://api.test/protocol").ok(), "HTTP/2.0\n2");
         assert_eq!(curl("--http1.1 https://api.test/protocol").ok(), "HTTP/1.1\n1.1");
         curl("-X PUT https://api.test/").prints("does not permit this PUT");
+        project
+            .jailed(&format!("(sleep 0.2; echo late) | curl -sS {lane} -T - https://api.test/x"))
+            .exits(0)
+            .prints("does not permit this PUT");
         curl("-H 'Host: other.test' https://api.test/").prints("names another host");
     }
     // This port speaks only HTTP/1.1.
