@@ -8,6 +8,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 const MOST_IN_A_RULE: usize = 16 << 10;
 /// Its reader takes strings of up to 1 KiB.
 const MOST_IN_A_STRING: usize = 1000;
+/// A `-D`, a name, and the two pointers to them.
+const PARAMETER_OVERHEAD: usize = 32;
 
 /// What a rule applies to.
 #[derive(Clone, Debug)]
@@ -46,11 +48,11 @@ impl Filter {
         if filters.len() == 1 { filters.remove(0) } else { Self::Over(name, filters) }
     }
 
-    /// The bytes in its arguments.
+    /// The bytes that its arguments take on a command line.
     pub(super) fn size(&self) -> usize {
         match self {
             Self::Fixed(_) => 0,
-            Self::Value(_, value) => value.len(),
+            Self::Value(_, value) => value.len() + PARAMETER_OVERHEAD,
             Self::Over(_, filters) => filters.iter().map(Self::size).sum(),
         }
     }
@@ -116,7 +118,7 @@ impl Profile {
         }
     }
 
-    /// The bytes in its filters' arguments.
+    /// The size of all of its filters.
     pub(super) fn size(&self) -> usize {
         let size = |part: &Part| match part {
             Part::Text(_) => 0,
