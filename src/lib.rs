@@ -20,6 +20,7 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "the lints for Linux find it"))]
 
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables, unused_mut))]
 mod backend;
 pub mod config;
 pub mod draft;

@@ -80,11 +80,11 @@ impl Egress {
             || !credentials.is_empty()
             || hooks.filter.is_some();
         let (trust, inside) = Trust::new(&policy.launcher, plan, decrypts, &observer)?;
-        let (mut variables, mut files) = (inside.variables, inside.files);
+        let (mut variables, files) = (inside.variables, inside.files);
         variables.extend(proxy_variables(format!("http://{PROXY}")));
         variables.extend(credentials.variables());
         #[cfg(target_os = "linux")]
-        files.extend(steer::resolver_files());
+        let files = files.into_iter().chain(steer::resolver_files()).collect();
 
         let chain = chain::Chain::new(&policy.launcher);
         let gate = Gate::new(policy.network.clone(), credentials, trust, chain, hooks, observer);
