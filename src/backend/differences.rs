@@ -27,10 +27,6 @@ impl Backend {
             ("a denied path made meanwhile", choose(covered, "a write is prevented", "prevented")),
             ("host sockets in granted folders", choose(sockets, "closed", "closed")),
             ("programs that ignore the proxy", choose("work", "work", "refused")),
-            (
-                "loopback ports",
-                choose("the jail's own", "shared; the host's servers are closed", "shared"),
-            ),
             ("drafts", choose("work", "refused", "refused")),
             ("memory and process limits", limits),
         ]

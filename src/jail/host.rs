@@ -85,7 +85,6 @@ impl Host {
             return Self::unconfined(policy, &program, observer);
         }
         let native = Backend::ALL.iter().copied().filter(|backend| backend.is_native());
-        let native = native.filter(|backend| *backend != Backend::Landlock);
         let candidates: Vec<Backend> = backend.map_or_else(|| native.collect(), |one| vec![one]);
         let candidates =
             if draft.is_some() { backend::for_drafts(candidates)? } else { candidates };

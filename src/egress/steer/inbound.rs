@@ -4,11 +4,13 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::net::AddressFamily;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 
 use super::parking::{local_address, tcp_socket};
 use super::{Doorman, JailSockets};
@@ -54,8 +56,22 @@ impl Doorman {
         local_address(&socket)?;
         // The server must be ready before the host's first client, and may not have a port yet.
         rustix::net::listen(&socket, call.arguments[1] as i32)?;
-        let mut address = local_address(&socket)?;
-        let port = address.port();
+        let (port, runtime) = (local_address(&socket)?.port(), || self.runtime());
+        self.inbound.note(&socket, port, &self.gate, &self.sockets, runtime)
+    }
+}
+
+impl Inbound {
+    /// Takes note of a listening socket, which the jail knows by this port.
+    pub fn note<'a>(
+        self: &Arc<Self>,
+        socket: &OwnedFd,
+        port: u16,
+        gate: &Arc<Gate>,
+        sockets: &Arc<dyn JailSockets>,
+        runtime: impl Fn() -> Option<&'a Handle>,
+    ) -> io::Result<()> {
+        let (policy, mut address) = (&gate.policy, local_address(socket)?);
         let is_inbound = policy.inbound_ports.iter().any(|listed| listed.value == port);
         if !is_inbound
             && !policy.decide(&Target::new(loopback(false).into(), port), &[]).is_allowed()
@@ -66,37 +82,24 @@ impl Doorman {
             address.set_ip(loopback(address.is_ipv6()));
         }
 
-        let mut ports = lock(&self.inbound.0);
+        let mut ports = lock(&self.0);
         ports.retain(|_, servers| servers.claimed || servers.any_open());
         let open = OpenSockets::new()?;
         let servers =
             ports.entry(port).or_insert(Servers { open, addresses: Vec::new(), claimed: false });
-        servers.open.add(&socket)?;
+        servers.open.add(socket)?;
         if !servers.addresses.contains(&address) {
             servers.addresses.push(address);
         }
         if is_inbound && !servers.claimed {
             let warn = |cause: &io::Error| {
                 let message = format!("cannot open inbound port {port} on the host: {cause}");
-                self.gate.observer.warn(message);
+                gate.observer.warn(message);
             };
-            servers.claimed = self.claim(port).inspect_err(warn).is_ok();
+            let (gate, sockets, inbound) = (gate.clone(), sockets.clone(), self.clone());
+            let forwarder = Forwarder { gate, sockets, inbound, port };
+            servers.claimed = forwarder.claim(runtime()).inspect_err(warn).is_ok();
         }
-        Ok(())
-    }
-
-    fn claim(&self, port: u16) -> io::Result<()> {
-        let runtime = self.runtime().ok_or(io::ErrorKind::Other)?;
-        let _entered = runtime.enter();
-        let v4 = listen_on_host(TcpSocket::new_v4()?, false, port)?;
-        let v6 = match TcpSocket::new_v6().and_then(|socket| listen_on_host(socket, true, port)) {
-            // `localhost` would reach another program's server, depending on the client.
-            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(cause),
-            listener => listener.ok(),
-        };
-        let (gate, sockets, inbound) =
-            (self.gate.clone(), self.sockets.clone(), self.inbound.clone());
-        runtime.spawn(Arc::new(Forwarder { gate, sockets, inbound, port }).serve(v4, v6));
         Ok(())
     }
 }
@@ -119,6 +122,19 @@ struct Forwarder {
 }
 
 impl Forwarder {
+    fn claim(self, runtime: Option<&Handle>) -> io::Result<()> {
+        let (runtime, port) = (runtime.ok_or(io::ErrorKind::Other)?, self.port);
+        let _entered = runtime.enter();
+        let v4 = listen_on_host(TcpSocket::new_v4()?, false, port)?;
+        let v6 = match TcpSocket::new_v6().and_then(|socket| listen_on_host(socket, true, port)) {
+            // `localhost` would reach another program's server, depending on the client.
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(cause),
+            listener => listener.ok(),
+        };
+        runtime.spawn(Arc::new(self).serve(v4, v6));
+        Ok(())
+    }
+
     async fn serve(self: Arc<Self>, v4: TcpListener, v6: Option<TcpListener>) {
         let mut check = tokio::time::interval(CLOSE_CHECK);
         loop {

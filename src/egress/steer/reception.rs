@@ -9,11 +9,14 @@ use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpStream, UnixDatagram};
+use tokio::runtime::Handle;
 
 use super::direct::{BRIEF_HOLD, errno};
-use super::dns;
+use super::inbound::Inbound;
+use super::{JailSockets, dns};
 use crate::egress::gate::{Gate, Lane};
 use crate::egress::runtime::{self, LINGER, Running};
 use crate::egress::tunnel::Tunnel;
@@ -37,13 +40,23 @@ pub(crate) enum Arrival {
 
 pub(crate) struct Reception {
     gate: Arc<Gate>,
+    inbound: Arc<Inbound>,
     runtime: OnceCell<Option<Running>>,
+}
+
+/// The jail's network is the host's.
+struct HostSockets;
+
+impl JailSockets for HostSockets {
+    fn socket(&self, family: AddressFamily, kind: SocketType) -> io::Result<OwnedFd> {
+        Ok(rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?)
+    }
 }
 
 impl Egress {
     /// Starts no thread until something arrives.
     pub(crate) fn reception(&self) -> Reception {
-        Reception { gate: self.gate.clone(), runtime: OnceCell::new() }
+        Reception { gate: self.gate.clone(), inbound: Arc::default(), runtime: OnceCell::new() }
     }
 }
 
@@ -56,14 +69,25 @@ impl Reception {
 
     /// If it cannot be served, the socket closes, which its client sees.
     pub(crate) fn admit(&self, arrival: Arrival, descriptors: Vec<OwnedFd>) {
+        let mut descriptors = descriptors.into_iter();
+        let Some(socket) = descriptors.next() else { return };
+        if let Some(runtime) = self.runtime() {
+            runtime.spawn(serve(self.gate.clone(), arrival, socket, descriptors.next()));
+        }
+    }
+
+    /// Claims the host's port if a listening socket, which the jail knows by this port, is inbound.
+    pub(crate) fn publish(&self, server: &OwnedFd, port: u16) {
+        let sockets: Arc<dyn JailSockets> = Arc::new(HostSockets);
+        let _ = self.inbound.note(server, port, &self.gate, &sockets, || self.runtime());
+    }
+
+    fn runtime(&self) -> Option<&Handle> {
         let warn = |cause: &io::Error| {
             self.gate.observer.warn(format!("cannot start the egress proxy: {cause}"))
         };
         let running = self.runtime.get_or_init(|| runtime::start_idle().inspect_err(warn).ok());
-        let mut descriptors = descriptors.into_iter();
-        if let (Some((runtime, _)), Some(socket)) = (running, descriptors.next()) {
-            runtime.spawn(serve(self.gate.clone(), arrival, socket, descriptors.next()));
-        }
+        running.as_ref().map(|(handle, _)| handle)
     }
 
     /// Call it after the jail's last process has ended, so that what it wrote is passed on.

@@ -33,6 +33,8 @@ pub(super) enum Question {
         number: i64,
         arguments: [u64; 6],
     },
+    /// It comes with the socket.
+    Listening(u16),
     /// It comes with descriptors, and gets no answer.
     Arrival(Arrival),
 }
@@ -43,7 +45,15 @@ pub(super) struct Launcher(pub Channel);
 impl Launcher {
     /// Gives nothing once the launcher has gone.
     pub(super) fn ask(&self, question: &Question) -> Option<bool> {
-        self.0.send(question).and_then(|()| self.0.receive()).ok()
+        self.ask_about(question, &[])
+    }
+
+    pub(super) fn ask_about(
+        &self,
+        question: &Question,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Option<bool> {
+        self.tell(question, descriptors).and_then(|()| self.0.receive()).ok()
     }
 
     pub(super) fn tell(&self, news: &Question, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -73,6 +83,10 @@ impl Liaison {
                     }
                     Question::Trace { thread, number, arguments } => {
                         tracer.iter().for_each(|see| see(thread as u32, number, arguments));
+                        true
+                    }
+                    Question::Listening(port) => {
+                        descriptors.iter().for_each(|server| reception.publish(server, port));
                         true
                     }
                     Question::Arrival(arrival) => {

@@ -32,7 +32,7 @@ use crate::error::Step;
 use crate::plan::Plan;
 use crate::plan::guards::Response;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Grant, GrantKind, Layout};
-use crate::plan::relocate::Relocation;
+use crate::plan::relocate::{Relocation, redirect};
 use crate::policy::files::denies::Denial;
 
 pub(in crate::backend) const ROLE: &str = "landlock";
@@ -72,7 +72,7 @@ pub(in crate::backend) fn adapt(
     setup.limits.tasks =
         setup.limits.tasks.and_then(|most| Some(most.saturating_add(threads_now()?)));
 
-    let quarters = Furnishing::new(&relocation.temp, supplied);
+    let quarters = Furnishing::new(&relocation.temp, &setup.layout.grants, supplied);
     let moved = moved(plan, relocation, &quarters, supplied);
     let has_terminal = std::io::stdin().is_terminal() || std::io::stdout().is_terminal();
     init.shared_memory = Some(quarters.shared_memory());
@@ -141,6 +141,9 @@ fn moved(
 ) -> Moved {
     let Relocation { mut variables, home, .. } = relocation;
     variables.retain(|(name, _)| name != "TMPDIR");
+    for relay in &quarters.relays {
+        redirect(&mut variables, &relay.points_to, &relay.path);
+    }
     let temp = quarters.temp_link();
     // zsh keeps its here-documents where the second says.
     variables.extend([

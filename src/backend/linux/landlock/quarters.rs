@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::layout::{GeneratedFile, Link};
+use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Link};
 use crate::plan::{remove_tree, unique_name};
 
 pub(super) const HOSTS_SHARED_MEMORY: &str = "/dev/shm";
@@ -20,6 +20,8 @@ const NOT_NEEDED: &[&str] = &["/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.c
 #[derive(Serialize, Deserialize)]
 pub(super) struct Furnishing {
     temp: Link,
+    /// To relayed sockets, whose own paths are too long as well.
+    pub relays: Vec<Link>,
     files: Vec<GeneratedFile>,
 }
 
@@ -29,15 +31,22 @@ pub(super) struct Quarters {
 }
 
 impl Furnishing {
-    pub(super) fn new(temp: &Path, supplied: &[GeneratedFile]) -> Self {
+    pub(super) fn new(temp: &Path, grants: &[Grant], supplied: &[GeneratedFile]) -> Self {
         let is_usable = |it: &PathBuf| rustix::fs::access(it, rustix::fs::Access::WRITE_OK).is_ok();
         let shared = Path::new(HOSTS_SHARED_MEMORY).canonicalize().ok().filter(is_usable);
         let folder = shared.map_or_else(
             || temp.with_file_name(unique_name("jail")),
             |it| it.join(unique_name("vis-jail")),
         );
+        let relayed =
+            grants.iter().filter(|it| it.kind == GrantKind::Socket && it.source != it.target);
+        let relays = relayed.filter_map(|it| {
+            Some(Link { path: folder.join(it.target.file_name()?), points_to: it.source.clone() })
+        });
+        let relays = relays.collect();
         let mut furnishing = Self {
             temp: Link { path: folder.join("tmp"), points_to: temp.into() },
+            relays,
             files: Vec::new(),
         };
         for file in supplied {
@@ -66,7 +75,9 @@ impl Furnishing {
         let folder = self.temp.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         DirBuilder::new().mode(0o700).create(folder)?;
         let quarters = Quarters { folder: folder.into() };
-        std::os::unix::fs::symlink(&self.temp.points_to, &self.temp.path)?;
+        for link in self.relays.iter().chain([&self.temp]) {
+            std::os::unix::fs::symlink(&link.points_to, &link.path)?;
+        }
         self.files
             .iter()
             .try_for_each(|file| file.content.write_to(&mut File::create(&file.path)?))?;

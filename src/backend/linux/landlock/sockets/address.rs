@@ -1,7 +1,7 @@
 //! A socket address, copied out of the caller's memory.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStringExt;
 
 use rustix::io::{Errno, Result};
@@ -47,4 +47,17 @@ impl Address {
             _ => return Err(Errno::AFNOSUPPORT),
         })
     }
+}
+
+/// Answers `getsockname`, whose arguments are a buffer and its length.
+pub(super) fn store(caller: &Caller, address: SocketAddr) -> Result<()> {
+    let (family, rest) = match address.ip() {
+        IpAddr::V4(host) => (libc::AF_INET, [&host.octets()[..], &[0; 8]].concat()),
+        IpAddr::V6(host) => (libc::AF_INET6, [&[0; 4], &host.octets()[..], &[0; 4]].concat()),
+    };
+    let raw = [&(family as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &rest].concat();
+    let room = caller.bytes(caller.word(2), size_of::<u32>())?;
+    let room = u32::from_ne_bytes(*room.first_chunk().ok_or(Errno::FAULT)?);
+    caller.store(caller.word(1), &raw[..raw.len().min(room as usize)])?;
+    caller.store(caller.word(2), &(raw.len() as u32).to_ne_bytes())
 }

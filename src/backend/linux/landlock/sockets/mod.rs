@@ -6,12 +6,13 @@
 
 mod address;
 mod datagram;
+mod ports;
 mod stamp;
 mod table;
 mod tcp;
 mod unix;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use libc::*;
@@ -25,7 +26,7 @@ use self::table::{Held, Kind, Table};
 use super::broker::{Answer, DONE};
 use super::caller::Caller;
 use super::files::Files;
-use super::liaison::Launcher;
+use super::liaison::{Launcher, Question};
 use crate::plan::layout::{Grant, GrantKind};
 use crate::sys::notify::{Notifications, Place};
 
@@ -35,6 +36,7 @@ pub(super) const CALLS: &[c_long] = &[
     SYS_bind,
     SYS_connect,
     SYS_listen,
+    SYS_getsockname,
     SYS_sendto,
     SYS_sendmsg,
     SYS_sendmmsg,
@@ -45,7 +47,7 @@ pub(super) const TYPE_BITS: c_int = 0xf;
 pub(super) struct Sockets {
     table: Table,
     names: unix::Names,
-    servers: tcp::Servers,
+    ports: ports::Ports,
     /// Where the connections that go to the gate are accepted. It is made when first needed.
     door: Option<std::net::TcpListener>,
     muting_works: bool,
@@ -64,7 +66,7 @@ impl Sockets {
         Self {
             table: Table::new(supervisor),
             names: unix::Names::new(granted.map(|grant| grant.source.clone()).collect()),
-            servers: tcp::Servers::default(),
+            ports: Default::default(),
             door: None,
             muting_works: false,
             launcher,
@@ -78,6 +80,8 @@ impl Sockets {
             return self.make(caller);
         } else if number == SYS_socketpair {
             return self.make_pair(caller);
+        } else if number == SYS_getsockname {
+            return Ok(self.tell_address(caller).unwrap_or(Answer::Continue));
         }
         let sends = [SYS_sendto, SYS_sendmsg, SYS_sendmmsg].contains(&number);
         let held = self.table.find(caller);
@@ -101,6 +105,7 @@ impl Sockets {
     /// Lets go of what the commands have closed.
     pub(super) fn tidy(&mut self) {
         self.table.sweep(false);
+        self.ports.forget_the_closed(&self.table);
         self.names.forget_the_removed();
     }
 
@@ -162,7 +167,7 @@ impl Sockets {
         files: &Files,
     ) -> Result<Answer> {
         let attempt = |this: &mut Self| match (held.kind, &address) {
-            (Kind::Tcp, Address::Internet(address)) => net::bind(&held.socket, address),
+            (Kind::Tcp, Address::Internet(address)) => this.ports.bind(&this.table, held, *address),
             (Kind::Udp, Address::Internet(address)) => this.bind_udp(held, *address),
             (Kind::Unix | Kind::UnixDatagram, Address::Unix(name)) => {
                 this.names.bind(caller, &held.socket, name, files)
@@ -202,6 +207,12 @@ impl Sockets {
         }
     }
 
+    /// Gives nothing if the kernel's own answer is right.
+    fn tell_address(&self, caller: &Caller) -> Option<Answer> {
+        let inode = self.ports.translates_any().then(|| table::inode_of(caller))?.ok()?;
+        address::store(caller, self.ports.believed(inode)?).ok().map(|()| DONE)
+    }
+
     fn listen(&mut self, held: &Held, backlog: i32) -> Result<Answer> {
         let socket = &*held.socket;
         if held.kind == Kind::Tcp {
@@ -209,7 +220,8 @@ impl Sockets {
         }
         net::listen(socket, backlog)?;
         if held.kind == Kind::Tcp {
-            self.servers.add(socket)?;
+            let port = self.ports.add_server(held)?;
+            self.launcher.ask_about(&Question::Listening(port), &[socket.as_fd()]);
         }
         self.table.release(held);
         Ok(DONE)

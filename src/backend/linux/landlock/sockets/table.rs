@@ -24,7 +24,7 @@ pub(super) enum Kind {
 pub(super) struct Held {
     pub socket: Arc<OwnedFd>,
     pub kind: Kind,
-    inode: u64,
+    pub inode: u64,
     /// The last sweep found no command with it.
     was_missed: bool,
 }
@@ -60,8 +60,7 @@ impl Table {
 
     /// The copy of the socket that is the call's first argument.
     pub(super) fn find(&self, caller: &Caller) -> Result<Option<Held>> {
-        let target = rustix::fs::readlink(caller.link_to(caller.int(0)), Vec::new());
-        let inode = socket_inode(target.or(Err(Errno::BADF))?.as_bytes()).ok_or(Errno::NOTSOCK)?;
+        let inode = inode_of(caller)?;
         Ok(lock(&self.held).get(&inode).cloned())
     }
 
@@ -90,6 +89,12 @@ impl Table {
         });
         held.len() < before
     }
+}
+
+/// Of the socket that is the call's first argument.
+pub(super) fn inode_of(caller: &Caller) -> Result<u64> {
+    let target = rustix::fs::readlink(caller.link_to(caller.int(0)), Vec::new());
+    socket_inode(target.or(Err(Errno::BADF))?.as_bytes()).ok_or(Errno::NOTSOCK)
 }
 
 fn socket_inode(link: &[u8]) -> Option<u64> {

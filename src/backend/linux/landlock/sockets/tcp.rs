@@ -1,6 +1,5 @@
 //! A TCP connection goes to one of the jail's own servers, or else to the gate.
 
-use std::collections::HashMap;
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
@@ -16,53 +15,10 @@ use super::table::{Held, Table};
 use super::{Sockets, blocks, stamp, start_connecting};
 use crate::egress::{Arrival, PROXY};
 use crate::process::readable;
-use crate::sys::open_sockets::OpenSockets;
 
 pub(super) const DNS_PORT: u16 = 53;
 /// A connection over loopback is there at once, unless its first packet was dropped.
 const PATIENCE: Duration = Duration::from_secs(2);
-
-/// Where a socket is bound.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Place {
-    address: SocketAddr,
-    takes_both_families: bool,
-}
-
-impl Place {
-    pub(super) fn of(socket: &OwnedFd) -> Result<Self> {
-        let address = local_address(socket)?;
-        Ok(Self { address, takes_both_families: sockopt::ipv6_v6only(socket) == Ok(false) })
-    }
-
-    pub(super) fn port(&self) -> u16 {
-        self.address.port()
-    }
-
-    pub(super) fn receives(&self, sent_to: SocketAddr) -> bool {
-        let (own, sought) = (self.address.ip().to_canonical(), sent_to.ip().to_canonical());
-        let is_any = own.is_unspecified()
-            && (own.is_ipv6() == sought.is_ipv6() || own.is_ipv6() && self.takes_both_families);
-        self.port() == sent_to.port() && (own == sought || is_any)
-    }
-}
-
-/// The jail's listening sockets.
-#[derive(Default)]
-pub(super) struct Servers(HashMap<Place, OpenSockets>);
-
-impl Servers {
-    pub(super) fn add(&mut self, socket: &OwnedFd) -> Result<()> {
-        if self.0.len().is_power_of_two() {
-            self.0.retain(|_, sockets| sockets.any());
-        }
-        self.0.entry(Place::of(socket)?).or_insert(OpenSockets::new()?).add(socket)
-    }
-
-    fn serve(&self, address: SocketAddr) -> bool {
-        self.0.iter().any(|(place, sockets)| place.receives(address) && sockets.any())
-    }
-}
 
 impl Sockets {
     pub(super) fn connect_tcp(&mut self, held: Held, address: SocketAddr) -> Result<Answer> {
@@ -71,7 +27,8 @@ impl Sockets {
         }
         let address = as_the_kernel_reads(address);
         let host = address.ip().to_canonical();
-        let is_served = host.is_loopback() && self.servers.serve(address);
+        let server = self.ports.server_at(address).filter(|_| host.is_loopback());
+        let is_served = server.is_some();
         if SocketAddr::new(host, address.port()) == PROXY.into() {
             self.hand_over(&held, Arrival::Proxy, None)?;
         } else if address.port() == DNS_PORT && !is_served && is_name_server(host) {
@@ -80,8 +37,8 @@ impl Sockets {
             || self.launcher.ask(&Question::IsHosts { address, is_served }) == Some(true)
         {
             return self.connect_through_gate(held, address);
-        } else if is_served {
-            return self.connect_inside(held, address);
+        } else if let Some(server) = server {
+            return self.connect_inside(held, server);
         } else {
             return Err(Errno::CONNREFUSED);
         }
@@ -116,7 +73,7 @@ impl Sockets {
         };
         match attempt(Some(Duration::ZERO))? {
             Some(answer) => Ok(answer),
-            None if !self.servers.serve(address) => {
+            None if !self.ports.is_served(address) => {
                 net::connect_unspec(&socket).and(Err(Errno::CONNREFUSED))
             }
             // The server's backlog is full.
