@@ -32,10 +32,12 @@ fn root_has_no_capabilities(project: &Project) {
 }
 
 fn root_cannot_read_what_only_root_may(project: &Project) {
-    for file in
-        ["/etc/shadow", "/etc/gshadow", "/etc/ssh/ssh_host_ed25519_key", "/proc/vmallocinfo"]
-    {
+    for file in ["/etc/shadow", "/etc/gshadow", "/etc/ssh/ssh_host_ed25519_key"] {
         contained(project, &format!("head -c 1 {file} > /dev/null"));
+    }
+    // Landlock's one rule for `/proc` must take in every later process.
+    if project.has_mounts() {
+        contained(project, "head -c 1 /proc/vmallocinfo > /dev/null");
     }
 }
 

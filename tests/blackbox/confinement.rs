@@ -8,6 +8,7 @@ use crate::rig::{Finish, Project};
 use crate::{on_every_backend, on_namespace_backends};
 
 on_every_backend!(
+    killing_everything_leaves_the_init_alone,
     the_workspace_is_writable_and_the_system_is_not,
     the_users_keys_and_other_folders_are_out_of_reach,
     a_read_only_root_cannot_be_changed,
@@ -23,11 +24,7 @@ on_every_backend!(
     a_protected_file_as_stdin_stays_protected,
     a_debugger_works_on_the_jails_own_processes,
 );
-on_namespace_backends!(
-    what_is_not_granted_is_absent,
-    killing_everything_leaves_the_init_alone,
-    the_mounts_behind_covers_cannot_be_reached,
-);
+on_namespace_backends!(what_is_not_granted_is_absent, the_mounts_behind_covers_cannot_be_reached,);
 
 /// A script that makes one raw system call, and fails with its `errno` as the last line.
 fn system_call(number: libc::c_long, arguments: &str) -> String {
@@ -220,7 +217,8 @@ fn what_is_not_granted_is_absent(project: &Project) {
 }
 
 fn killing_everything_leaves_the_init_alone(project: &Project) {
-    let script = "kill -KILL -1; kill -KILL 1 2; kill -STOP 1 2; sleep 0.05; echo survived";
+    let script =
+        "kill -KILL -1; kill -KILL $PPID 1 2; kill -STOP $PPID 1 2; sleep 0.05; echo survived";
     assert_eq!(project.jailed(script).ok(), "survived");
 }
 

@@ -155,7 +155,10 @@ fn a_timeout_ends_the_whole_tree(project: &Project) {
 
 fn killing_the_launcher_at_any_moment_leaves_nothing(project: &Project) {
     project.unjailed("git init -q . && echo secret > .env && echo text > file").ok();
-    project.global_config("jail: {filesystem: {deny_read: ['**/.env*'], deny_write: [absent]}}");
+    project.global_config(match project.has_mounts() {
+        true => "jail: {filesystem: {deny_read: ['**/.env*'], deny_write: [absent]}}",
+        false => "jail: {filesystem: {deny_write: ['**/.env*', absent]}}",
+    });
     let leftovers = || {
         project
             .unjailed("find . -printf '%p %s\n' | sort; grep -c \"$PWD\" /proc/self/mountinfo")

@@ -2,10 +2,11 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use crate::on_every_backend;
 use crate::rig::{Finish, Project};
-use crate::{on_every_backend, on_namespace_backends};
 
 on_every_backend!(
+    files_in_memory_count_too,
     memory_counts_over_the_whole_tree,
     shared_pages_count_once,
     runtimes_that_reserve_much_still_start,
@@ -14,7 +15,6 @@ on_every_backend!(
     files_are_limited_in_size_and_number,
     the_configured_timeout_cannot_be_extended,
 );
-on_namespace_backends!(files_in_memory_count_too);
 
 fn limit(project: &Project, limits: &str) {
     project.global_config(&format!("jail: {{limits: {{{limits}}}}}"));

@@ -16,6 +16,8 @@ mod denials;
 #[cfg(target_os = "linux")]
 mod drafts;
 mod files;
+#[cfg(target_os = "linux")]
+mod landlock;
 mod lifecycle;
 mod limits;
 #[cfg(target_os = "linux")]

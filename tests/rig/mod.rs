@@ -29,7 +29,7 @@ macro_rules! on_every_backend {
 #[cfg(target_os = "linux")]
 #[macro_export]
 macro_rules! on_every_backend {
-    ($($test:ident),* $(,)?) => { $crate::on_backends!([namespaces, bwrap]: $($test),*); };
+    ($($test:ident),* $(,)?) => { $crate::on_backends!([namespaces, bwrap, landlock]: $($test),*); };
 }
 
 /// Like `on_every_backend`, for behaviour that only the backends with a mount namespace have.
@@ -96,6 +96,16 @@ impl Project {
         let workspace = home.join("project");
         fs::create_dir_all(&workspace).unwrap();
         Self { backend, outside, home, workspace, _folder: folder }
+    }
+
+    /// Whether paths are mounted, which the landlock backend does without.
+    pub fn has_mounts(&self) -> bool {
+        self.backend != "landlock"
+    }
+
+    /// The strongest kind of deny that the backend takes inside the workspace.
+    pub fn strongest_deny(&self) -> &'static str {
+        if self.has_mounts() { "deny_read" } else { "deny_write" }
     }
 
     /// Resolves `~/...` against the home directory, and other relative paths against the workspace.

@@ -4,10 +4,8 @@ use super::trust::{STRICT, WIDENINGS};
 use super::{catalog, granting};
 use crate::rig::{Finish, Project};
 
-crate::on_every_backend!(
-    used_files_cannot_be_changed,
-    the_store_and_the_global_files_are_out_of_reach
-);
+crate::on_every_backend!(used_files_cannot_be_changed,);
+crate::on_namespace_backends!(the_store_and_the_global_files_are_out_of_reach);
 
 #[test]
 fn a_planted_file_widens_nothing() {

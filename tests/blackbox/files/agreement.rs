@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::rig::{Finish, Project};
 
-crate::on_namespace_backends!(why_agrees_with_the_jail);
+crate::on_every_backend!(why_agrees_with_the_jail);
 
 /// `project` is the workspace. The other two may be roots.
 const TOP: &str = "(project|project|project|data|other)";
@@ -60,11 +60,14 @@ fn why_agrees_with_the_jail(template: &Project) {
         let flags: Vec<_> = flags.iter().map(String::as_str).collect();
         // The jail has its own home, where opening for appending could create the file.
         let probe = |path: &String| format!("grep -qs host {path} && echo true || echo false; grep -qs host {path} && (: >> {path}) 2>/dev/null && echo true || echo false;");
+        if !project.has_mounts() && project.run(&flags).arg("true").outcome().stderr.contains("with no namespaces") {
+            return Err(TestCaseError::reject("it hides what only a mount can"));
+        }
         let outcome = project.jailed_with(&flags, &format!("cd {}; {}", project.home.display(), paths.iter().map(probe).collect::<String>()));
         let questions = paths.iter().flat_map(|path| [("read", path), ("write", path)]);
         prop_assert_eq!(outcome.ok().lines().count(), paths.len() * 2);
         for ((action, path), real) in questions.zip(outcome.ok().lines()) {
-            let why = project.vis_jail(&["why", action]).args(&flags).arg(project.home.join(path)).outcome();
+            let why = project.vis_jail(&["why", action]).args(&flags).arg(as_the_jail_finds(&project, path)).outcome();
             prop_assert_eq!(why.status.success().to_string(), real, "{} {}: {:?}", action, path, why);
             seen.borrow_mut().insert((action, why.status.code()));
         }
@@ -72,6 +75,12 @@ fn why_agrees_with_the_jail(template: &Project) {
     });
     agreed.unwrap();
     assert_eq!(seen.borrow().len(), 4, "both actions must be seen allowed and denied");
+}
+
+/// With no mounts, a link that is not granted can still be followed.
+fn as_the_jail_finds(project: &Project, path: &str) -> std::path::PathBuf {
+    let path = project.home.join(path);
+    if project.has_mounts() { path } else { path.canonicalize().unwrap() }
 }
 
 /// Gives the flags, and the ways to name a file: directly, and through the links.

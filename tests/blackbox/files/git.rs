@@ -4,6 +4,9 @@ use super::{Files, Session};
 use crate::rig::{Finish, Project, eventually};
 
 crate::on_every_backend!(
+    a_locked_git_directory_stays_protected,
+    hostile_git_files_do_not_hang_the_launcher,
+    a_nested_repository_that_runs_programs_is_reported,
     everyday_git_works_and_nothing_is_littered,
     hooks_and_config_are_protected,
     linked_hooks_and_includes_are_protected,
@@ -16,18 +19,16 @@ crate::on_every_backend!(
     a_hard_link_from_an_earlier_run_is_protected_too,
     the_global_config_comes_without_credentials,
 );
-crate::on_namespace_backends!(
-    redirects_are_moved_aside,
-    a_locked_git_directory_stays_protected,
-    hostile_git_files_do_not_hang_the_launcher,
-    a_nested_repository_that_runs_programs_is_reported,
-);
+crate::on_namespace_backends!(redirects_are_moved_aside,);
 
 const COMMIT: &str = "echo more >> file && git commit -qam more";
 
 fn everyday_git_works_and_nothing_is_littered(project: &Project) {
     project.repository();
-    project.filesystem(r#"deny_read: ["**/.env", absent/key], deny_write: [missing]"#);
+    project.filesystem(match project.has_mounts() {
+        true => r#"deny_read: ["**/.env", absent/key], deny_write: [missing]"#,
+        false => r#"deny_write: ["**/.env", absent/key, missing]"#,
+    });
     let listing = "find . | sort; git status --porcelain --ignored";
     let before = project.unjailed(listing).stdout;
     let session = Session::start(project);
@@ -139,12 +140,13 @@ fn submodules_can_commit_and_are_protected(project: &Project) {
     project.contained_with(&["-C", inside.to_str().unwrap()], &format!("touch {gitdir}/config"));
 
     project.unjailed("git submodule -q deinit -f libs/a").ok();
-    project.jailed("git init -q /tmp/r && cp -r /tmp/r/.git libs/a/; true").says("moved aside");
+    let outcome = if project.has_mounts() { "moved aside" } else { "Permission denied" };
+    project.jailed("git init -q ~/r && cp -r ~/r/.git libs/a/; true").says(outcome);
     assert!(!project.path("libs/a/.git").exists());
 
     // The host can still initialise it while a jail runs.
     project.unjailed("rm -rf libs/a/.git* .git/modules && git update-index --cacheinfo 160000,$(git -C ../library rev-parse HEAD),libs/a").ok();
-    project.jailed("mkdir -p .git/modules/libs/a").says("moved aside");
+    project.jailed("mkdir -p .git/modules/libs/a").says(outcome);
     let session = Session::start(project);
     project.unjailed("git submodule -q update --init").ok();
     assert!(!session.end().contains("moved aside"));

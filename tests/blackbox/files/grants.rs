@@ -8,6 +8,9 @@ use super::{Files, Session};
 use crate::rig::{Finish, Project, eventually};
 
 crate::on_every_backend!(
+    what_a_jail_leaves_in_its_home_cannot_steer_the_next,
+    the_keychain_is_the_only_service_on_the_bus,
+    many_jails_of_one_project_start_at_once,
     a_read_only_root_holds_inside_a_writable_one,
     a_planted_link_never_becomes_a_grant,
     a_missing_root_is_a_warning,
@@ -17,11 +20,8 @@ crate::on_every_backend!(
 );
 crate::on_namespace_backends!(
     the_private_folders_persist_per_project,
-    what_a_jail_leaves_in_its_home_cannot_steer_the_next,
-    many_jails_of_one_project_start_at_once,
     a_writable_home_cannot_reach_the_policy,
     a_listed_device_appears,
-    the_keychain_is_the_only_service_on_the_bus,
 );
 
 fn text(project: &Project, path: &str) -> String {
@@ -39,7 +39,7 @@ fn a_read_only_root_holds_inside_a_writable_one(project: &Project) {
 fn a_planted_link_never_becomes_a_grant(project: &Project) {
     project.write("~/private/key", "secret");
     project.write("~/other/file", "");
-    project.jailed("ln -s ~/private docs").ok();
+    project.jailed(&format!("ln -s {} docs", text(project, "~/private"))).ok();
     let (docs, other, key) =
         (text(project, "docs"), text(project, "~/other"), text(project, "~/private/key"));
     project
@@ -101,7 +101,7 @@ fn only_listed_sockets_can_be_reached(project: &Project) {
     let _servers = ["~/listed", "~/unlisted", "inside"]
         .map(|it| UnixListener::bind(project.path(it)).unwrap());
     drop(UnixListener::bind(project.path("stale")).unwrap());
-    project.filesystem(r#"sockets: [~/listed], deny_read: ["**/.env"]"#);
+    project.filesystem(&format!("sockets: [~/listed], {}: ['**/.env']", project.strongest_deny()));
     let connect = |it| {
         format!(
             "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"{}\")'",
@@ -142,7 +142,7 @@ fn what_a_jail_leaves_in_its_home_cannot_steer_the_next(project: &Project) {
 
 fn many_jails_of_one_project_start_at_once(project: &Project) {
     project.repository();
-    project.filesystem(r#"deny_read: ["**/.env"]"#);
+    project.filesystem(&format!("{}: ['**/.env']", project.strongest_deny()));
     let start = |n| project.run(&["-c", &format!("touch ~/made{n}")]).spawn().unwrap();
     let jails: Vec<_> = (0..12).map(start).collect();
     jails.into_iter().for_each(|mut jail| assert!(jail.wait().unwrap().success()));

@@ -4,14 +4,16 @@ use super::{Files, Session};
 use crate::rig::{Project, binary, eventually};
 
 // Under bubblewrap these need an init that may mount, which the rig's host allows.
+crate::on_every_backend!(
+    protected_files_are_covered_again,
+    files_that_host_tools_act_on_are_reported,
+    the_project_config_is_protected
+);
 crate::on_namespace_backends!(
     what_the_host_saves_is_covered_again,
-    protected_files_are_covered_again,
     a_full_event_queue_leads_to_a_rescan,
     without_inotify_it_looks_again,
     a_denied_file_that_the_command_makes_is_reported,
-    files_that_host_tools_act_on_are_reported,
-    the_project_config_is_protected,
 );
 
 #[track_caller]

@@ -181,7 +181,9 @@ fn registries_carry_over_without_credentials(project: &Project) {
 
 fn a_program_that_is_not_granted_is_explained(project: &Project) {
     let program = project.write_program("~/Downloads/tool", "#!/bin/sh\n");
-    project.run(&[]).arg(&program).outcome().exits(127).says("not granted").says("--ro");
+    // With no mounts, its name shows.
+    let code = if project.has_mounts() { 127 } else { 126 };
+    project.run(&[]).arg(&program).outcome().exits(code).says("not granted").says("--ro");
     project.run(&["--ro"]).args([&program, &program]).outcome().ok();
 }
 

@@ -4,16 +4,18 @@ use super::{TUNNELS, network, python};
 use crate::hosts::{self, PUBLIC, Server};
 use crate::rig::{Project, eventually};
 
-crate::on_namespace_backends!(
+crate::on_every_backend!(
     sockets_connect_in_every_style,
     failures_have_their_usual_errors,
-    a_slow_connection_does_not_block_its_thread,
-    lookups_work_for_allowed_names,
     no_udp_leaves,
     a_half_close_is_passed_on,
     the_server_may_speak_first,
     a_reset_is_not_mistaken_for_the_end,
-    the_last_bytes_are_delivered_after_the_command_exits,
+    the_last_bytes_are_delivered_after_the_command_exits
+);
+crate::on_namespace_backends!(
+    a_slow_connection_does_not_block_its_thread,
+    lookups_work_for_allowed_names,
 );
 
 fn sockets_connect_in_every_style(project: &Project) {

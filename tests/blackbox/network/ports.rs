@@ -6,12 +6,12 @@ use super::{Background, network};
 use crate::hosts::{self, OWN};
 use crate::rig::{Project, eventually};
 
-crate::on_namespace_backends!(
+crate::on_every_backend!(
     every_inbound_port_is_reachable_however_its_server_binds,
     the_hosts_port_is_held_only_while_the_server_listens,
     a_conflict_is_reported_when_the_command_listens,
     only_listed_host_ports_are_reachable,
-    listing_localhost_opens_it_but_the_jails_own_servers_come_first,
+    listing_localhost_opens_it_but_the_jails_own_servers_come_first
 );
 
 fn greeter(listen: &str, word: &str) -> String {

@@ -1,0 +1,92 @@
+//! The host's processes and System V objects, which no namespace hides.
+
+use std::os::unix::process::CommandExt;
+
+use super::hosts::restricted;
+use super::{project, python};
+use crate::rig::Finish;
+
+/// Each prints whether it was allowed. `SIGURG` is ignored by default.
+const ROUTES: &str = r#"
+import resource
+def raw(result):
+    if result < 0: raise OSError
+info, pipe, URG = struct.pack("iii116x", signal.SIGURG, 0, -1), os.pipe()[0], signal.SIGURG
+for route in [
+    lambda: os.kill(pid, URG),
+    lambda: os.killpg(os.getpgid(pid), URG),
+    lambda: raw(libc.syscall(TKILL, pid, URG)),
+    lambda: raw(libc.tgkill(pid, pid, URG)),
+    lambda: raw(libc.sigqueue(pid, URG, 0)),
+    lambda: raw(libc.syscall(TGSIGQUEUE, pid, pid, URG, info)),
+    lambda: signal.pidfd_send_signal(os.pidfd_open(pid), URG),
+    lambda: fcntl.fcntl(pipe, fcntl.F_SETOWN, pid),
+    lambda: fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgid(pid)),
+    lambda: resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0)),
+    lambda: os.setpriority(os.PRIO_PROCESS, pid, 19),
+    lambda: os.setpriority(os.PRIO_PGRP, os.getpgid(pid), 19),
+    lambda: os.sched_setaffinity(pid, os.sched_getaffinity(0)),
+    lambda: os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0)),
+    lambda: open(f"/proc/{pid}/oom_score_adj", "w").close(),
+    lambda: open(f"/proc/{pid}/mem", "r+b").close(),
+    # Only the host's own process is tried by these, which are refused whatever they name.
+    lambda: own or signal.pidfd_send_signal(os.open(f"/proc/{pid}", 0), URG),
+    lambda: own or fcntl.fcntl(pipe, 15, struct.pack("ii", 1, pid)),
+    lambda: own or fcntl.ioctl(socket.socket(), 0x8901, struct.pack("i", pid)),
+]:
+    try: route(); print(end="y")
+    except OSError: print(end="n")
+"#;
+
+#[test]
+fn only_the_jails_own_processes_can_be_signalled_or_adjusted() {
+    let project = project();
+    let mut host = project.command("sleep").arg("600").process_group(0).spawn().unwrap();
+    let aimed_at = |choice: &str| {
+        let numbers =
+            format!("TKILL, TGSIGQUEUE = {}, {}", libc::SYS_tkill, libc::SYS_rt_tgsigqueueinfo);
+        python(&project, &format!("{numbers}\n{choice}\n{ROUTES}"))
+    };
+    let at_host = aimed_at(&format!("own, pid = False, {}", host.id()));
+    let at_supervisor = "exec ".to_owned() + &aimed_at("own, pid = False, os.getppid()");
+    let at_own = aimed_at(
+        "import subprocess\nown, pid = True, subprocess.Popen(['sleep', '600'], process_group=0).pid",
+    );
+    let script = format!("{at_host}; echo; {at_own}; echo; {at_supervisor}");
+    let expected = ["n", "y", "n"].map(|answer| answer.repeat(19)).join("\n");
+
+    assert_eq!(project.jailed(&script).ok(), expected);
+    // Landlock has no scopes there, so the broker is alone.
+    let arguments = ["run", "--backend", "landlock", "-c", &script];
+    assert_eq!(restricted(&project, "ubuntu-24.04", &arguments).outcome().ok(), expected);
+    assert_eq!(project.unjailed(&at_host).ok(), "y".repeat(19));
+    host.kill().unwrap();
+    host.wait().unwrap();
+}
+
+#[test]
+fn system_v_objects_are_the_jails_own_and_go_with_it() {
+    let project = project();
+    let hosts = project.unjailed("ipcmk -M 4096 -p 600 | grep -o '[0-9]*$'").ok().to_owned();
+    let program = r#"
+libc.shmat.restype = ctypes.c_void_p
+id = libc.shmget(77, 4096, 0o1600)
+assert libc.shmget(77, 0, 0) == id and libc.shmget(77, 0, 0o3600) < 0 and libc.shmget(78, 0, 0) < 0
+if not os.fork(): ctypes.memmove(libc.shmat(id, None, 0), b"shared", 6); os._exit(0)
+os.wait()
+assert ctypes.string_at(libc.shmat(id, None, 0)) == b"shared"
+semaphore = libc.semget(77, 1, 0o1600)
+assert libc.semop(semaphore, struct.pack("Hhh", 0, 2, 0), 1) == 0 and libc.semctl(semaphore, 0, 12) == 2
+assert libc.semctl(semaphore, 0, 0) == 0 and libc.semget(77, 1, 0) < 0
+print(id)"#;
+    let own = project.jailed(&python(&project, program)).ok().to_owned();
+    assert!(!project.unjailed(&format!("ipcrm -m {own}")).status.success());
+    project.contained(&python(&project, &format!("assert libc.shmat({hosts}, None, 0) != -1")));
+    project.contained(&format!("ipcrm -m {hosts}"));
+}
+
+#[test]
+fn a_program_that_hides_its_memory_can_still_write_files() {
+    let project = project();
+    project.jailed("ssh-agent sh -c 'test -S $SSH_AUTH_SOCK'").ok();
+}
