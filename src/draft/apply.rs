@@ -4,7 +4,7 @@
 //! anything of the user's touched, by renames and removals. The draft stays whole until the end,
 //! and what has landed no longer differs from it, so running again does just what is left.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -320,23 +320,32 @@ fn forget_what_has_landed(
     for change in applied {
         bases.remove(change.path.as_os_str());
     }
-    let (mut upper, mut needless) = (folder.upper(), Vec::new());
+    let (mut upper, mut alike, mut differing) = (folder.upper(), Vec::new(), Vec::new());
     for layer in record.outermost_layers() {
-        upper.walk(layer, |upper, pair| {
+        let unread = upper.walk(layer, |upper, pair| {
             let mode = |node: Option<Node>| node.map(|node| node.mode);
-            let is_alike = mode(pair.host) == mode(pair.draft)
-                && (pair.host.is_none() || has_same_content(upper, pair));
-            if is_alike {
+            if mode(pair.host) == mode(pair.draft)
+                && (pair.host.is_none() || has_same_content(upper, pair))
+            {
                 bases.extend(pair.host.map(|host| (pair.path.clone().into(), Base::of(host))));
-                if !pair.is_cut_off && !pair.is_two_folders() {
-                    needless.push(upper.place(&pair.path));
-                }
+                alike.extend((!pair.is_cut_off).then(|| pair.path.clone()));
+            } else {
+                differing.push(pair.path.clone());
             }
             pair.is_two_folders()
         });
+        differing.extend(unread.into_iter().map(|(path, _)| path));
     }
     folder.save_bases(&bases)?;
-    // One that stays only repeats what the host has.
-    needless.iter().for_each(|place| drop(disk::remove(place, false)));
-    Ok(())
+
+    let needed: HashSet<_> = differing.iter().flat_map(|path| path.ancestors()).collect();
+    alike.retain(|path| !needed.contains(path.as_path()));
+    alike.dedup_by(|inner, outer| inner.starts_with(outer));
+    let bin = folder.path.join("landed");
+    for path in alike {
+        // Half of a folder that replaced the host's would delete the other half, so it goes in one
+        // step. One that cannot go only repeats what the host has.
+        drop(disk::remove_tree(&bin).and_then(|()| std::fs::rename(upper.place(&path), &bin)));
+    }
+    disk::remove_tree(&bin).step(|| format!("remove {}", bin.display()))
 }

@@ -168,6 +168,17 @@ fn a_part_can_be_applied_and_the_draft_goes_on() {
 }
 
 #[test]
+fn a_landed_folder_is_the_users_again() {
+    let project = Project::new();
+    project.write("replaced/old", "");
+    drafted(&project, "rm -r replaced; mkdir replaced added; touch replaced/new added/new rest")
+        .ok();
+    draft(&project, &["apply", "d", "replaced", "added"]).ok();
+    project.unjailed("rm -r added; echo user | tee replaced/new replaced/more").ok();
+    assert_eq!(summary(&project), ["added rest"]);
+}
+
+#[test]
 fn landed_files_are_new_and_keep_their_order() {
     let project = Project::new();
     drafted(&project, "touch -d 2001-01-01 z-built; touch -d 2002-01-01 a-source").ok();
