@@ -16,7 +16,7 @@ impl Backend {
         };
         let sockets = match landlock_version() {
             9.. => "closed",
-            _ => "closed only where a deny pattern's search finds them",
+            _ => "closed if they were bound before the launch, by a full path",
         };
         let limits = if crate::process::limits::has_cgroup() { "cgroup v2" } else { "sampled" };
         let by_variables = "through HOME and TMPDIR";

@@ -185,12 +185,17 @@ pub(crate) fn start_unconfined(program: &Path, setup: &Setup) -> Result<Init, Er
     Ok(init)
 }
 
-/// Forks the default backend's init from a process that has one thread and has read nothing yet.
-pub(crate) fn head_start() -> Option<Init> {
-    #[cfg(target_os = "linux")]
-    return linux::namespaces::fork().ok();
-    #[cfg(not(target_os = "linux"))]
-    return None;
+/// Forks an init from a process that has one thread and has read nothing yet. With no backend
+/// given, it is the first that can be forked.
+pub(crate) fn head_start(backend: Option<Backend>) -> Option<(Backend, Init)> {
+    let mut wanted = Backend::ALL.iter().filter(|it| backend.is_none_or(|one| one == **it));
+    wanted.find_map(|&backend| match backend {
+        #[cfg(target_os = "linux")]
+        Backend::Namespaces => Some((backend, linux::namespaces::fork().ok()?)),
+        #[cfg(target_os = "linux")]
+        Backend::Landlock => Some((backend, linux::landlock::fork().ok()?)),
+        _ => None,
+    })
 }
 
 /// This process's own program, if starting it again makes an init.

@@ -102,7 +102,9 @@ fn run() -> Result<ExitCode, Failure> {
     if name == "run" || name == "shell" {
         // The kernel makes namespaces while the arguments and the policy are read.
         foreground = Foreground::claim()?;
-        foreground.start_early();
+        let mut words = std::env::args_os().take_while(|word| word != "--");
+        let backend = words.find(|word| word == "--backend").and_then(|_| words.next());
+        foreground.start_early_for(backend.and_then(|name| name.to_str()?.parse().ok()));
     }
     let parsed = match name == "run" {
         true => Frequent::try_parse().map(Command::Frequent),

@@ -23,7 +23,7 @@ pub struct JailBuilder {
     pub(super) trace: bool,
     pub(super) draft: Option<String>,
     pub(super) init_program: Option<PathBuf>,
-    pub(super) head_start: Option<Init>,
+    pub(super) head_start: Option<(Backend, Init)>,
     /// Files that commands may open again as `/dev/stdout` and the like.
     pub(super) streams: Vec<BorrowedFd<'static>>,
 }

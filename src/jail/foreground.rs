@@ -4,13 +4,13 @@ use std::io;
 
 use super::stdio::Stream;
 use super::{Command, Exit};
-use crate::Error;
 use crate::backend::{self, Init};
 use crate::error::Step;
 use crate::process::console::{self, Console};
 use crate::process::front::Front;
 use crate::process::protocol::Terminal;
 use crate::process::relay::Relay;
+use crate::{Backend, Error};
 
 /// This process's terminal, signals and standard streams, to be lent to a command.
 ///
@@ -18,7 +18,7 @@ use crate::process::relay::Relay;
 #[derive(Debug, Default)]
 pub struct Foreground {
     front: Option<Front>,
-    pub(super) head_start: Option<Init>,
+    pub(super) head_start: Option<(Backend, Init)>,
 }
 
 impl Foreground {
@@ -36,7 +36,13 @@ impl Foreground {
     /// The jail's init is then a fork of this process. It erases the environment and the
     /// arguments, so call this before anything secret has been read or copied.
     pub fn start_early(&mut self) {
-        self.head_start = crate::sys::process::has_one_thread().then(backend::head_start).flatten();
+        self.start_early_for(None);
+    }
+
+    /// The same, for the backend that the jail is likely to be given. A wrong guess only costs time.
+    pub fn start_early_for(&mut self, backend: Option<Backend>) {
+        let can_fork = crate::sys::process::has_one_thread();
+        self.head_start = can_fork.then(|| backend::head_start(backend)).flatten();
     }
 
     /// Asks the user on the controlling terminal, and gives the line that they type.

@@ -90,8 +90,9 @@ impl Host {
             if draft.is_some() { backend::for_drafts(candidates)? } else { candidates };
 
         // The init makes its namespaces while the plan is worked out.
-        let early = head_start.filter(|_| candidates[0] == Backend::Namespaces).map(Ok);
-        let early = early.or_else(|| candidates[0].start_early(&program));
+        let early = head_start.filter(|(backend, _)| candidates.contains(backend));
+        let early = early.map(|(backend, init)| (backend, Ok(init)));
+        let early = early.or_else(|| Some((candidates[0], candidates[0].start_early(&program)?)));
         let limits = process_limits(&policy);
         policy.warnings.iter().for_each(|warning| observer.warn(warning));
         let mut plan = Plan::new(&policy, &observer)?;
@@ -389,12 +390,13 @@ fn process_limits(policy: &Policy) -> ProcessLimits {
 /// Really building the jail is the only probe that cannot be wrong.
 fn first_that_builds<'a>(
     candidates: &[Backend],
-    mut early: Option<Result<Init, Error>>,
+    mut early: Option<(Backend, Result<Init, Error>)>,
     job: impl Fn(Option<Result<Init, Error>>) -> Job<'a>,
 ) -> Result<Built, Error> {
     let mut failures = Vec::new();
     for &backend in candidates {
-        match backend.build(job(early.take())) {
+        let early = early.take_if(|(its, _)| *its == backend).map(|(_, init)| init);
+        match backend.build(job(early)) {
             Ok(built) => return Ok(built),
             Err(error) if candidates.len() == 1 => return Err(error),
             Err(error) => failures.push((backend, error)),

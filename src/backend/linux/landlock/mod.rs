@@ -34,6 +34,7 @@ use crate::plan::guards::Response;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Grant, GrantKind, Layout};
 use crate::plan::relocate::{Relocation, redirect};
 use crate::policy::files::denies::Denial;
+use crate::process::channel::Channel;
 
 pub(in crate::backend) const ROLE: &str = "landlock";
 
@@ -49,6 +50,22 @@ struct Brief {
 
 pub(in crate::backend) fn start(program: &Path) -> Result<Init, Error> {
     Start::new(ROLE, program).spawn().step(|| "start the init")
+}
+
+/// Forks the init, which saves loading the program again. The caller has one thread, and has
+/// read nothing but its arguments and environment, which the init erases.
+pub(in crate::backend) fn fork() -> std::io::Result<Init> {
+    let (near, far) = Channel::pair()?;
+    if let Some(pid) = crate::sys::process::fork()? {
+        return Init::new(pid, near, None);
+    }
+    drop(near);
+    let far = far.into();
+    let apart = || rustix::process::setsid().and_then(|_| rustix::process::chdir("/"));
+    if crate::sys::entry::forget_launcher(&far).is_ok() && apart().is_ok() {
+        init::run(far.into());
+    }
+    crate::sys::process::exit_now(0)
 }
 
 /// Turns the setup into one for a jail that sees the host's own paths, or refuses it.
