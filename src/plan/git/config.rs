@@ -103,17 +103,15 @@ type Bytes<'a> = Peekable<std::iter::Copied<std::slice::Iter<'a, u8>>>;
 pub(in crate::plan) fn parse(content: &[u8]) -> Vec<Entry> {
     let bytes =
         &mut content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(content).iter().copied().peekable();
-    let (mut entries, mut header) = (Vec::new(), Entry::default());
+    let (mut entries, mut header) = (Vec::new(), Header::default());
     while let Some(&next) = bytes.peek() {
         if next == b'[' {
             bytes.next();
-            header.section = name(bytes).into();
-            header.subsection = bytes.next_if_eq(&b'"').map(|_| subsection(bytes).into());
-            bytes.next_if_eq(&b']');
+            header = Header::read(bytes);
         } else if next.is_ascii_alphabetic() {
             let key = name(bytes);
             let value = bytes.next_if_eq(&b'=').map(|_| value(bytes));
-            entries.push(Entry { key, value, ..header.clone() });
+            entries.extend(header.entry(key, value));
         } else if !bytes.next().is_some_and(|byte| byte.is_ascii_whitespace()) {
             bytes.find(|&byte| byte == b'\n');
         }
@@ -121,8 +119,57 @@ pub(in crate::plan) fn parse(content: &[u8]) -> Vec<Entry> {
     entries
 }
 
+#[derive(Default)]
+struct Header {
+    section: Arc<str>,
+    subsection: Option<Arc<[u8]>>,
+    /// Git joins the header and a key into one C string. After a NUL in the header, what came
+    /// before it is the key of every entry.
+    cut_at: Option<Vec<u8>>,
+}
+
+impl Header {
+    fn read(bytes: &mut Bytes) -> Self {
+        let name = name(bytes);
+        while bytes.next_if(|byte| b" \t\r".contains(byte)).is_some() {}
+        let quoted = bytes.next_if_eq(&b'"').map(|_| subsection(bytes));
+        bytes.next_if_eq(&b']');
+
+        // `[a.b]` is an older spelling of `[a "b"]`.
+        let (section, dotted) = name.split_once('.').map_or((&*name, None), |(a, b)| (a, Some(b)));
+        let parts: Vec<_> = dotted.map(Vec::from).into_iter().chain(quoted).collect();
+        let mut subsection = (!parts.is_empty()).then(|| parts.join(&b'.'));
+        let mut cut_at = None;
+        if let Some(whole) = subsection.take_if(|it| it.contains(&0)) {
+            let mut parts = before_nul(&whole).rsplitn(2, |&byte| byte == b'.').map(Vec::from);
+            (cut_at, subsection) = (parts.next(), parts.next());
+        }
+        Self { section: section.into(), subsection: subsection.map(Into::into), cut_at }
+    }
+
+    fn entry(&self, key: String, value: Option<Vec<u8>>) -> Option<Entry> {
+        let key = match self.cut_at.as_deref() {
+            None => key,
+            // No key that git acts on is longer, and each entry gets a copy.
+            Some(cut @ [first, ..]) if cut.len() < 64 && first.is_ascii_alphabetic() => {
+                cut.iter().all(in_name).then(|| String::from_utf8_lossy(cut).to_lowercase())?
+            }
+            Some(_) => return None,
+        };
+        let (section, subsection) = (self.section.clone(), self.subsection.clone());
+        Some(Entry { section, subsection, key, value })
+    }
+}
+
+fn before_nul(text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == 0).next().unwrap_or(text)
+}
+
+fn in_name(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-.".contains(byte)
+}
+
 fn name(bytes: &mut Bytes) -> String {
-    let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-.".contains(byte);
     let name =
         std::iter::from_fn(|| bytes.next_if(in_name)).map(|it| char::from(it.to_ascii_lowercase()));
     let name = name.collect();
@@ -133,7 +180,7 @@ fn name(bytes: &mut Bytes) -> String {
 fn subsection(bytes: &mut Bytes) -> Vec<u8> {
     let next = || match bytes.next()? {
         b'"' | b'\n' => None,
-        b'\\' => bytes.next(),
+        b'\\' => bytes.next().filter(|&byte| byte != b'\n'),
         other => Some(other),
     };
     std::iter::from_fn(next).collect()
@@ -155,7 +202,7 @@ fn value(bytes: &mut Bytes) -> Vec<u8> {
             }
         }
     }
-    value.truncate(kept);
+    value.truncate(before_nul(&value[..kept]).len());
     value
 }
 
@@ -208,6 +255,29 @@ mod tests {
             .unwrap();
         assert!(listed.status.success(), "{listed:?}");
         String::from_utf8(listed.stdout).unwrap()
+    }
+
+    #[test]
+    fn no_spelling_hides_a_setting() {
+        for (text, section, subsection, key) in [
+            ("[core]hooksPath=hooks\0more", "core", None, "hookspath"),
+            ("[core \"hookspath\0\"]other=hooks", "core", None, "hookspath"),
+            ("[includeIf\r\"gitdir:/\"]path=hooks", "includeif", Some("gitdir:/"), "path"),
+            ("[submodule.A]path=hooks", "submodule", Some("a"), "path"),
+        ] {
+            let entries = parse(text.as_bytes());
+            let [entry] = &entries[..] else { panic!("{entries:?}") };
+            assert!(entry.is(section, key), "{entry:?}");
+            assert_eq!(entry.subsection.as_deref(), subsection.map(str::as_bytes));
+            assert_eq!(entry.path("/h".as_ref()), Some("hooks".into()));
+            assert_eq!(as_git_lists_it(&write(entries.iter())), as_git_lists_it(text.as_bytes()));
+        }
+    }
+
+    #[test]
+    fn a_header_ends_with_its_line() {
+        let entries = parse(b"[a \"b\\\nk=v");
+        assert_eq!((entries.len(), parse(&write(entries.iter()))), (1, entries));
     }
 
     #[test]

@@ -121,7 +121,7 @@ fn class(characters: &mut Characters) -> Result<Token, String> {
         let last = match (ahead.next(), ahead.next()) {
             (Some('-'), Some(last)) if last != ']' => {
                 *characters = ahead;
-                last
+                if last == '\\' { characters.next().ok_or(UNCLOSED)? } else { last }
             }
             _ => first,
         };
@@ -198,6 +198,7 @@ mod tests {
             ("*.{pem,k{e,}y}", b"a.ky", true),
             (r"\[id\]", b"[id]", true),
             ("[]-]", b"-", true),
+            (r"[A-\]]", b"]", true),
         ] {
             let wildcard = Wildcard::parse(pattern, true).unwrap();
             assert_eq!(wildcard.matches(name), expected, "{pattern}");
