@@ -96,7 +96,7 @@ impl<'a> Rendering<'a> {
     }
 
     /// Renders nothing for a cover that bubblewrap would get wrong: it follows a link, and it
-    /// binds from the host's tree, which lacks the grants under the path.
+    /// binds from the host's tree, which lacks the grants and generated files under the path.
     fn cover(&mut self, layout: &Layout, cover: &Cover, views: &mut BTreeSet<usize>) -> Option<()> {
         let path = cover.path.as_path();
         // That tree also lacks a draft's files, and a pin there does not hold in an overlay.
@@ -109,13 +109,14 @@ impl<'a> Rendering<'a> {
         let inside = path.strip_prefix(&grant.target).ok()?;
         let source: PathBuf = grant.source.components().chain(inside.components()).collect();
         let kind = source.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
-        let holds_grants =
-            layout.grants.iter().any(|g| g.target != path && g.target.starts_with(path));
+        let holds_mounts =
+            layout.grants.iter().any(|g| g.target != path && g.target.starts_with(path))
+                || layout.generated.iter().any(|file| file.path.starts_with(path));
         let read_only = Argument::Bind { option: "--ro-bind", source };
         match cover.kind {
             CoverKind::Hidden if kind.is_dir() => self.closed_folder(path),
             CoverKind::Hidden => self.file("0000", const { &Content(Vec::new()) }, path),
-            CoverKind::ReadOnly if holds_grants => return None,
+            CoverKind::ReadOnly if holds_mounts => return None,
             CoverKind::ReadOnly => self.line([read_only, word(path)]),
             CoverKind::Pinned if grant.target == path || !grant.kind.is_writable() => {}
             CoverKind::Pinned => {

@@ -30,7 +30,7 @@ pub(crate) fn open_exactly(path: &Path, flags: OFlags) -> rustix::io::Result<Own
 }
 
 /// Reads a regular file of bounded size, at a path with no links.
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let file = File::from(open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
     let metadata = file.metadata()?;
     if !metadata.is_file() {

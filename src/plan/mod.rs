@@ -1,9 +1,15 @@
 //! A policy resolved against this host: real paths, matches and toolchains.
 
+#[cfg(target_os = "linux")]
+mod account;
+#[cfg(target_os = "linux")]
+mod cargo_settings;
 pub(crate) mod content;
 mod covers;
 mod deny_lists;
 pub(crate) mod draft;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 pub(crate) mod git;
 pub(crate) mod ground;
 pub(crate) mod guards;
@@ -105,6 +111,8 @@ impl Plan {
         drop_needless_grants(&mut survey.rules);
 
         system::hide_secrets(&mut survey);
+        #[cfg(target_os = "linux")]
+        account::supply(&mut survey);
         deny_lists::hide_programs(&mut survey, &search_path);
         let mut found = scan::Outcome::default();
         let mut index = Vec::new();
@@ -126,6 +134,7 @@ impl Plan {
         let sources = Sources::new(&mut survey, global_git, pinned);
         let mut guards = sources.guards(&mut survey.resolver, &survey.rules)?;
         hard_links::protect_other_names(&mut guards, &survey.rules);
+        git::submodule_config::supply(&mut survey, &guards);
         unite(&mut guards, &mut survey.rules);
         let mut wanted = found.wanted;
         let is_mounted = |path: &Path| {

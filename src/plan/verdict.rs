@@ -105,7 +105,8 @@ impl Plan {
                 return verdict(false, reason, fix);
             }
         }
-        if self.layout.generated.iter().any(|file| &file.path == path) {
+        let is_protected = action == Action::Write && self.guards.kept.contains_key(path);
+        if !is_protected && self.layout.generated.iter().any(|file| &file.path == path) {
             return verdict(
                 action == Action::Read,
                 "the jail sees a read-only copy (built in)".into(),

@@ -4,6 +4,7 @@ pub(super) mod config;
 pub(super) mod global;
 pub(crate) mod inspect;
 pub(super) mod repository;
+pub(super) mod submodule_config;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

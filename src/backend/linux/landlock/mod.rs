@@ -15,6 +15,7 @@ mod processes;
 mod quarters;
 mod reads;
 mod sockets;
+mod tools;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -84,13 +85,20 @@ pub(in crate::backend) fn adapt(
     grants.retain(|grant| grant.kind != GrantKind::Private);
     let private = [&relocation.temp].into_iter().chain(&relocation.home);
     grants.extend(private.map(|folder| Grant::in_place(folder, GrantKind::Private)));
+    let ungranted = plan.harmless_cargo_settings().into_iter();
+    let ungranted = ungranted.filter(|file| !grants.iter().any(|it| file.starts_with(&it.source)));
+    let ungranted: Vec<_> = ungranted.map(|it| Grant::in_place(&it, GrantKind::ReadOnly)).collect();
+    grants.extend(ungranted);
+    grants.sort_by(|a, b| a.target.cmp(&b.target));
     setup.layout = Layout { grants, covers, ..Layout::default() };
     // With no user namespace, that limit counts all of the user's threads.
     setup.limits.tasks =
         setup.limits.tasks.and_then(|most| Some(most.saturating_add(threads_now()?)));
 
-    let quarters = Furnishing::new(&relocation.temp, &setup.layout.grants, supplied);
-    let moved = moved(plan, relocation, &quarters, supplied);
+    let mut quarters = Furnishing::new(&relocation.temp, &setup.layout.grants, supplied);
+    let for_tools = tools::accommodate(&mut quarters, relocation.home.as_deref());
+    let mut moved = moved(plan, relocation, &quarters, supplied);
+    moved.variables.extend(for_tools);
     let has_terminal = std::io::stdin().is_terminal() || std::io::stdout().is_terminal();
     init.shared_memory = Some(quarters.shared_memory());
     init.brief(&Brief { quarters, has_terminal });

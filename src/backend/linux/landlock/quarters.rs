@@ -22,6 +22,7 @@ pub(super) struct Furnishing {
     temp: Link,
     /// To relayed sockets, whose own paths are too long as well.
     pub relays: Vec<Link>,
+    links: Vec<Link>,
     files: Vec<GeneratedFile>,
 }
 
@@ -47,6 +48,7 @@ impl Furnishing {
         let mut furnishing = Self {
             temp: Link { path: folder.join("tmp"), points_to: temp.into() },
             relays,
+            links: Vec::new(),
             files: Vec::new(),
         };
         for file in supplied {
@@ -55,6 +57,18 @@ impl Furnishing {
             furnishing.files.extend(copy);
         }
         furnishing
+    }
+
+    pub(super) fn add_link(&mut self, name: &str, points_to: &Path) -> PathBuf {
+        let path = self.temp.path.with_file_name(name);
+        self.links.push(Link { path: path.clone(), points_to: points_to.into() });
+        path
+    }
+
+    pub(super) fn add_file(&mut self, name: &str, text: &str) -> PathBuf {
+        let path = self.temp.path.with_file_name(name);
+        self.files.push(GeneratedFile { path: path.clone(), content: text.as_bytes().into() });
+        path
     }
 
     pub(super) fn shared_memory(&self) -> PathBuf {
@@ -75,7 +89,7 @@ impl Furnishing {
         let folder = self.temp.path.parent().ok_or(io::ErrorKind::InvalidInput)?;
         DirBuilder::new().mode(0o700).create(folder)?;
         let quarters = Quarters { folder: folder.into() };
-        for link in self.relays.iter().chain([&self.temp]) {
+        for link in self.relays.iter().chain(&self.links).chain([&self.temp]) {
             std::os::unix::fs::symlink(&link.points_to, &link.path)?;
         }
         self.files

@@ -124,6 +124,13 @@ impl Files {
         }
         if !may_move(&from, &to)? || flags.contains(RenameFlags::EXCHANGE) && !may_move(&to, &from)?
         {
+            if flags.is_empty()
+                && self.permits(Change::Remove { is_folder: false }, &from)
+                && changes_nothing(&from, &to)
+            {
+                rustix::fs::unlinkat(&from.folder, &from.name, AtFlags::empty())?;
+                return Ok(DONE);
+            }
             return Ok(Answer::Continue);
         }
         rustix::fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)?;
@@ -204,4 +211,12 @@ fn harmless(mode: u32) -> Result<Mode> {
         true => Err(Errno::PERM),
         false => Ok(Mode::from_raw_mode(mode & 0o7777)),
     }
+}
+
+/// Whether git is putting a protected config back as it was, which `git submodule update` does.
+fn changes_nothing(from: &Entry, to: &Entry) -> bool {
+    let content = |entry: &Entry| crate::plan::hostile::read(&entry.path).ok();
+    to.name == "config"
+        && from.path == to.path.with_extension("lock")
+        && content(from).is_some_and(|new| Some(new) == content(to))
 }

@@ -1,0 +1,31 @@
+//! Tools that look past `HOME` and `TMPDIR`, or that cannot bear how long those are here.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::quarters::Furnishing;
+use crate::text::shell_word;
+
+/// ssh itself would look in the account's home, and not in the private one.
+const SSH_CONFIG: &str = "Include ~/.ssh/config
+Host *
+    UserKnownHostsFile ${HOME}/.ssh/known_hosts
+    Include /etc/ssh/ssh_config
+";
+
+/// Adds what they need to the jail's own folder, and gives the variables that lead them there.
+pub(super) fn accommodate(
+    quarters: &mut Furnishing,
+    private_home: Option<&Path>,
+) -> Vec<(OsString, OsString)> {
+    // tmux resolves links, and then needs room for a socket's name.
+    let mut variables = vec![("TMUX_TMPDIR".into(), quarters.shared_memory().into())];
+    if let Some(home) = private_home {
+        // gpg keeps its sockets in there.
+        let gnupg = quarters.add_link("home", home).join(".gnupg");
+        let ssh = format!("ssh -F {}", shell_word(quarters.add_file("ssh_config", SSH_CONFIG)));
+        variables.push(("GNUPGHOME".into(), gnupg.into()));
+        variables.push(("GIT_SSH_COMMAND".into(), ssh.into()));
+    }
+    variables
+}
