@@ -7,3 +7,4 @@ mod rig;
 
 mod clients;
 mod first_job;
+mod workflows;

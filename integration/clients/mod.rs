@@ -42,11 +42,6 @@ fn fetches(project: &Project, client: &str) {
     is_refused(project, &format!("{client} http://$HOST/page"));
 }
 
-fn copy_in(project: &Project, name: &str) {
-    std::fs::copy(rig::root().join("checkout/integration/clients").join(name), project.path(name))
-        .unwrap();
-}
-
 fn curl(project: &Project) {
     fetches(project, "curl -fsS");
 }
@@ -78,12 +73,12 @@ fn httpx(project: &Project) {
 }
 
 fn node_fetch(project: &Project) {
-    copy_in(project, "fetch.mjs");
+    project.copy_in("integration/clients/fetch.mjs");
     fetches(project, "node fetch.mjs");
 }
 
 fn go(project: &Project) {
-    copy_in(project, "fetch.go");
+    project.copy_in("integration/clients/fetch.go");
     jailed(project, "", "go build fetch.go").ok();
     fetches(project, "./fetch");
     fetches(
@@ -93,7 +88,7 @@ fn go(project: &Project) {
 }
 
 fn java(project: &Project) {
-    copy_in(project, "Fetch.java");
+    project.copy_in("integration/clients/Fetch.java");
     jailed(project, "", "javac Fetch.java && keytool -list -cacerts -storepass changeit")
         .prints("vis-jail-");
     fetches(project, "java Fetch");
@@ -121,12 +116,7 @@ fn git_over_https(project: &Project) {
 
 fn git_over_ssh(project: &Project) {
     project.unjailed("ssh-keygen -q -t ed25519 -N '' -f key").ok();
-    let server = Server::start(&format!(
-        "ssh-keygen -q -t ed25519 -N '' -f $PORT.key
-        /usr/sbin/sshd -De -f /dev/null -p $PORT -h $PWD/$PORT.key -o PidFile=none -o StrictModes=no \
-            -o AuthorizedKeysFile={}",
-        project.path("key.pub").display()
-    ));
+    let server = Server::sshd(&project.path("key.pub"));
     let repository = hosts::path("www").join(publish_repository(project));
     let push = format!(
         "export GIT_SSH_COMMAND=\"ssh -i $PWD/key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null\"
@@ -160,7 +150,7 @@ fn psql(project: &Project) {
 
 /// Starts the script's server, and gives the command for its client, less the last argument.
 fn echo_service(project: &Project, script: &str) -> (Server, String) {
-    copy_in(project, script);
+    project.copy_in(&format!("integration/clients/{script}"));
     let server = Server::start(&format!("python3 {} serve", project.path(script).display()));
     let client = format!("python3 {script} $HOST {}", server.port);
     (server, client)

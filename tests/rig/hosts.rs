@@ -4,7 +4,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use crate::rig::{eventually, root};
@@ -62,6 +62,16 @@ impl Server {
             TcpStream::connect((PUBLIC, port)).is_ok()
         });
         Self { port, _shell: shell }
+    }
+
+    /// An ssh server that lets the test user in with this public key.
+    pub fn sshd(key: &Path) -> Self {
+        Self::start(&format!(
+            "ssh-keygen -q -t ed25519 -N '' -f $PORT.key
+            /usr/sbin/sshd -De -f /dev/null -p $PORT -h $PWD/$PORT.key -o PidFile=none \
+                -o StrictModes=no -o AuthorizedKeysFile={}",
+            key.display()
+        ))
     }
 
     /// `origin.py`, whose pages stream, over `http` or `https`.

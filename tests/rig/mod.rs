@@ -4,6 +4,7 @@
 #[cfg(target_os = "linux")]
 pub mod terminal;
 pub mod timing;
+pub mod usage;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -127,6 +128,12 @@ impl Project {
         path
     }
 
+    /// Copies a file of the checkout into the workspace.
+    pub fn copy_in(&self, source: &str) {
+        let source = root().join("checkout").join(source);
+        fs::copy(&source, self.path(source.file_name().unwrap())).unwrap();
+    }
+
     pub fn read(&self, path: impl AsRef<Path>) -> String {
         fs::read_to_string(self.path(path)).unwrap()
     }
@@ -236,6 +243,22 @@ impl Outcome {
     pub fn prints(&self, text: &str) -> &Self {
         assert!(self.stdout.contains(text), "stdout lacks {text:?}: {self:#?}");
         self
+    }
+}
+
+/// A command that is killed when this is dropped.
+pub struct Background(pub std::process::Child);
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.stdin(Stdio::piped()).spawn().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 

@@ -9,9 +9,7 @@ mod lanes;
 mod limits;
 mod ports;
 
-use std::process::{Child, Stdio};
-
-use crate::rig::Project;
+use crate::rig::{Background, Project};
 
 /// What makes curl take each lane that carries TLS: CONNECT, SOCKS5 and a direct connection.
 const TUNNELS: [&str; 3] = ["--proxytunnel", "--proxy socks5h://127.0.0.1:61080", "--noproxy '*'"];
@@ -26,20 +24,4 @@ fn python(project: &Project, program: &str) -> String {
     let name = format!("program{}.py", crate::hosts::unique());
     project.write(&name, program);
     format!("python3 {name}")
-}
-
-/// A process that runs until the test ends.
-struct Background(Child);
-
-impl Background {
-    fn start(command: &mut std::process::Command) -> Self {
-        Self(command.stdin(Stdio::piped()).spawn().unwrap())
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
