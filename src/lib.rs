@@ -28,6 +28,8 @@ pub mod egress;
 pub mod environment;
 mod error;
 pub mod events;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod jail;
 pub mod plan;
 pub mod policy;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::dial::in_time;
@@ -20,7 +20,7 @@ const PASSWORD: u8 = 2;
 const CONNECT: u8 = 1;
 
 #[derive(Clone, Copy)]
-enum Reply {
+pub(super) enum Reply {
     Succeeded = 0,
     NotAllowed = 2,
     NetworkUnreachable = 3,
@@ -55,8 +55,8 @@ fn reply_for(failure: Failure) -> Reply {
     }
 }
 
-async fn read_request(
-    client: &mut TcpStream,
+pub(super) async fn read_request(
+    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
     token: Option<&Token>,
 ) -> io::Result<Result<Target, Reply>> {
     let [_version] = read(client).await?;
@@ -92,13 +92,13 @@ async fn read_request(
     })
 }
 
-async fn read<const N: usize>(client: &mut TcpStream) -> io::Result<[u8; N]> {
+async fn read<const N: usize>(client: &mut (impl AsyncRead + Unpin)) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     client.read_exact(&mut bytes).await?;
     Ok(bytes)
 }
 
-async fn read_counted(client: &mut TcpStream) -> io::Result<Vec<u8>> {
+async fn read_counted(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; client.read_u8().await?.into()];
     client.read_exact(&mut bytes).await?;
     Ok(bytes)

@@ -4,6 +4,8 @@
 
 mod expression;
 mod files;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 pub(super) mod init;
 mod network;
 mod patterns;

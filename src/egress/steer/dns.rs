@@ -53,7 +53,11 @@ pub(super) async fn write_message(stream: &mut TcpStream, message: &[u8]) -> io:
     stream.write_all(&[&length.to_be_bytes(), message].concat()).await
 }
 
-pub(super) async fn respond(gate: &Gate, query: &[u8], datagram: bool) -> Option<Vec<u8>> {
+pub(in crate::egress) async fn respond(
+    gate: &Gate,
+    query: &[u8],
+    datagram: bool,
+) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let answers = match (&query.questions[..], query.opcode()) {
         ([question], OPCODE::StandardQuery) => answer(gate, question).await,
@@ -61,7 +65,8 @@ pub(super) async fn respond(gate: &Gate, query: &[u8], datagram: bool) -> Option
     };
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-    reply.questions = query.questions.clone();
+    // Many questions might not fit, even with no answer.
+    reply.questions = query.questions.iter().take(1).cloned().collect();
     match answers {
         Ok(answers) => reply.answers = answers,
         Err(code) => *reply.rcode_mut() = code,

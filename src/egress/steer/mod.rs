@@ -4,7 +4,7 @@
 //! that ignore the proxy a way to the gate, so a command that tricks it gains nothing.
 
 mod direct;
-mod dns;
+pub(super) mod dns;
 mod inbound;
 mod parking;
 mod reception;
