@@ -102,6 +102,8 @@ def junk():
 def hang_up(stream):
     """Ends it cleanly or with a reset."""
     stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", random.randrange(2), 0))
+    # The kernel forgets a closed socket after this second, and not after a minute.
+    stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1)
     stream.close()
 
 

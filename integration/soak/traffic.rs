@@ -11,6 +11,9 @@ use crate::{a_project_for_each_backend, stays_flat};
 /// The most that a jail keeps for later: upstream connections, and both ends of its pipes.
 const POOLED: usize = 64 + 2 * 8;
 
+/// The proxy may take this long to tell that a client has left.
+const SETTLING: Duration = Duration::from_secs(13);
+
 pub fn run(round: Duration) {
     let server = Server::start("python3 $RIG/../../integration/soak/server.py");
     let projects = a_project_for_each_backend();
@@ -32,6 +35,8 @@ pub fn run(round: Duration) {
             let line = BufReader::new(client.stdout.as_mut().unwrap()).lines().next();
             line.expect("the client has failed").unwrap().parse::<u64>().unwrap()
         });
-        format!("{} connections", counts.sum::<u64>())
+        let connections: u64 = counts.sum();
+        std::thread::sleep(SETTLING);
+        format!("{connections} connections")
     });
 }

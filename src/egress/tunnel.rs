@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use super::dial::in_time;
 use super::failure::Failure;
 use super::gate::{Attempt, Gate, Lane};
-use super::http::{Session, Version};
+use super::http::{Departure, Session, Version};
 use super::read_ahead::ReadAhead;
 use super::sniff::{Opening, sniff};
 use crate::policy::network::{Host, HostPattern, Target};
@@ -78,8 +78,9 @@ impl Tunnel {
             drop(sending);
             // Otherwise a `Host` header could reach a refused site that shares the server.
             let session = Session::tunnelled(self.gate, self.lane, self.target, false);
-            let client = ReadAhead::new(client, early);
-            return Box::pin(session.serve_over(client, upstream)).await;
+            let departure = Departure::of(&client);
+            let served = session.serve_over(ReadAhead::new(client, early), upstream);
+            return Box::pin(departure.ends(served)).await.unwrap_or(Ok(()));
         }
         upstream.write_all(&early).await?;
         drop(early);
@@ -109,7 +110,9 @@ impl Tunnel {
                 session(true).serve(client, if http2 { Version::Two } else { Version::One }).await
             }
             Opening::Http1 => {
-                session(false).serve(ReadAhead::new(client, early), Version::One).await
+                let departure = Departure::of(&client);
+                let served = session(false).serve(ReadAhead::new(client, early), Version::One);
+                departure.ends(served).await.unwrap_or(true)
             }
             Opening::Http2 => {
                 session(false).serve(ReadAhead::new(client, early), Version::Two).await

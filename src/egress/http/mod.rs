@@ -1,6 +1,7 @@
 //! The HTTP lane: requests to the proxy, and requests inside tunnels that can be read.
 
 mod batched;
+mod departure;
 mod exchange;
 mod headers;
 mod payload;
@@ -20,6 +21,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+pub(super) use departure::Departure;
 pub(super) use pool::Pool;
 pub(super) use screen::agrees;
 
@@ -81,7 +83,8 @@ impl Session {
         client: TcpStream,
     ) -> Option<(Tunnel, TcpStream, Vec<u8>)> {
         let session = Self::new(gate, Lane::Http, None);
-        let (upgrade, tunnel) = session.serve_http1(client).await.ok()??;
+        let served = Departure::of(&client).ends(session.serve_http1(client));
+        let (upgrade, tunnel) = served.await?.ok()??;
         let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
         Some((tunnel, parts.io.into_inner(), parts.read_buf.to_vec()))
     }

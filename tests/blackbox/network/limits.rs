@@ -1,8 +1,8 @@
 //! Bad input, and the limits on heads, time and connections.
 
 use super::{network, python};
-use crate::hosts::Server;
-use crate::rig::Project;
+use crate::hosts::{self, Server};
+use crate::rig::{Background, Project, eventually};
 
 crate::on_every_backend!(bad_input_gets_a_clear_answer);
 
@@ -27,6 +27,37 @@ print(*(answer(b"\5\1\0\5" + request).read(4)[3] for request in (udp_associate, 
         project.jailed(&python(project, program)).ok(),
         "200 431 400 400 400 400 400 400 7 2"
     );
+}
+
+#[test]
+fn a_request_ends_when_its_client_has_left() {
+    let project = Project::new();
+    network(&project, "rules: [{host: api.test, access: ro}]");
+    let silent = Server::start(
+        "socat -u TCP-LISTEN:$PORT,fork 'SYSTEM:echo $(cat) | cut -c-11 >>$PORT.left'",
+    );
+    let program = r#"
+import socket, struct, sys, time
+port = int(sys.argv[1])
+proxy = ("127.0.0.1", 61080)
+for number, (address, host) in enumerate([(proxy, "allowed.test"), (None, "allowed.test"), (None, "api.test")]):
+    for way in "reset", "close":
+        s = socket.create_connection(address or (host, port))
+        origin = f"http://{host}:{port}" if address else ""
+        s.sendall(f"GET {origin}/{way}{number} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n".encode())
+        time.sleep(0.3)
+        s.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", way == "reset", 0))
+        # The kernel forgets a closed socket after this second, and not after a minute.
+        s.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1)
+        s.close()
+sys.stdin.read()
+"#;
+    let script = format!("{} {}", python(&project, program), silent.port);
+    let _jail = Background::start(&mut project.run(&["-c", &script]));
+    let left = hosts::path(&format!("{}.left", silent.port));
+    eventually("the server has seen all six leave", || {
+        std::fs::read_to_string(&left).is_ok_and(|lines| lines.matches("GET /").count() == 6)
+    });
 }
 
 /// One test, since each part has to outlast the 30 seconds that a head may take.
