@@ -10,12 +10,18 @@ pub fn run(each_round: u32, round: Duration) {
     let files = |project: &Project| project.unjailed("find ~ | wc -l").ok().to_owned();
     let (mut launched, mut warm_files) = (0, None);
     stays_flat("launches", 0, || {
-        let start = Instant::now();
-        for number in 0..each_round {
-            std::thread::sleep((round * number / each_round).saturating_sub(start.elapsed()));
-            launch(&projects[launched % projects.len()], launched / projects.len());
-            launched += 1;
-        }
+        let (start, each) = (Instant::now(), each_round.div_ceil(projects.len() as u32));
+        std::thread::scope(|scope| {
+            for project in &projects {
+                scope.spawn(move || {
+                    for number in 0..each {
+                        std::thread::sleep((round * number / each).saturating_sub(start.elapsed()));
+                        launch(project, number);
+                    }
+                });
+            }
+        });
+        launched += each as usize * projects.len();
         // The last of a round may have been killed, and the next launch tidies up after that.
         projects.iter().for_each(|project| _ = project.jailed("true").ok());
         let files: Vec<_> = projects.iter().map(files).collect();
@@ -24,7 +30,7 @@ pub fn run(each_round: u32, round: Duration) {
     });
 }
 
-fn launch(project: &Project, number: usize) {
+fn launch(project: &Project, number: u32) {
     let word = &number.to_string();
     if number.is_multiple_of(10) {
         return assert_eq!(project.run(&["echo", word]).outcome().ok(), word);
