@@ -9,7 +9,7 @@ mod linux;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod moved;
 pub(crate) mod protocol;
-mod seatbelt;
+pub(crate) mod seatbelt;
 mod unconfined;
 
 use std::ffi::OsStr;

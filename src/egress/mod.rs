@@ -5,6 +5,8 @@ pub(crate) mod connector;
 mod credentials;
 mod dial;
 mod failure;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod gate;
 mod hooks;
 mod http;
