@@ -6,12 +6,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::{FileType, OFlags};
+use rustix::net::{self, AddressFamily, SocketType};
 use rustix::termios::Winsize;
 
 use crate::plan::{Action, Plan};
 use crate::process::console::standard_streams;
 
-/// What a command gets as stdin, stdout or stderr. Any file, pipe or socket converts into one.
+/// What a command gets as stdin, stdout or stderr. Any file, pipe or socket converts into one, but
+/// the only socket that a jail takes is a connected Unix stream.
 #[derive(Clone, Debug)]
 pub struct Stdio(pub(super) Stream);
 
@@ -72,9 +74,25 @@ pub(super) fn standard_streams_that_are_files() -> Vec<BorrowedFd<'static>> {
     standard_streams().into_iter().filter(is_file).collect()
 }
 
-/// A folder would be a way into the host's file tree.
+/// A folder would be a way into the host's file tree, and most sockets one into its network.
 pub(super) fn require_stream(stream: &BorrowedFd<'_>) -> io::Result<()> {
-    if type_of(stream)?.is_dir() { Err(rustix::io::Errno::ISDIR.into()) } else { Ok(()) }
+    match type_of(stream)? {
+        FileType::Directory => Err(rustix::io::Errno::ISDIR.into()),
+        FileType::Socket if !has_one_peer_for_good(stream) => Err(io::Error::other(
+            "it is a socket that the command could point at any address; put a pipe between them",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Even a TCP socket can be disconnected, and then connected again in the network that made it.
+fn has_one_peer_for_good(socket: &BorrowedFd<'_>) -> bool {
+    let is_unix =
+        net::getsockname(socket).is_ok_and(|it| it.address_family() == AddressFamily::UNIX);
+    is_unix
+        && net::sockopt::socket_type(socket).is_ok_and(|kind| kind != SocketType::DGRAM)
+        // On macOS, a socket forgets a peer that has closed.
+        && (net::getpeername(socket).is_ok() || !cfg!(target_os = "linux"))
 }
 
 /// An open file remembers the host's mount, where no cover stops `/dev/stdin` from being opened

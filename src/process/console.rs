@@ -47,7 +47,7 @@ impl Console {
 
     /// A terminal that does not control this process has no background to be in.
     pub(crate) fn is_ours(&self) -> bool {
-        termios::tcgetpgrp(self.input).map_or(true, |group| group == rustix::process::getpgrp())
+        is_in_foreground(self.input).unwrap_or(true)
     }
 
     pub(crate) fn is_raw(&self) -> bool {
@@ -117,6 +117,11 @@ pub(crate) struct Typed {
     pub suspends: bool,
 }
 
+/// A group of an outer PID namespace reads as 0, which rustix's `Pid` must never hold.
+fn is_in_foreground(terminal: impl AsFd) -> Option<bool> {
+    Some(nix::unistd::tcgetpgrp(terminal).ok()? == nix::unistd::getpgrp())
+}
+
 fn set_modes(terminal: impl AsFd, when: OptionalActions, modes: &Termios) {
     let set = || rustix::io::retry_on_intr(|| termios::tcsetattr(&terminal, when, modes));
     let _ = with_blocked(Signal::SIGTTOU, set);
@@ -141,7 +146,7 @@ fn write_all(terminal: BorrowedFd<'_>, mut bytes: &[u8]) {
 pub(crate) fn ask(question: &str) -> Option<String> {
     let mut terminal = File::options().read(true).write(true).open("/dev/tty").ok()?;
     let cooked = cooked();
-    if termios::tcgetpgrp(&terminal).ok()? != rustix::process::getpgrp() {
+    if !is_in_foreground(&terminal)? {
         return None;
     }
     let current = termios::tcgetattr(&terminal).ok()?;

@@ -70,8 +70,8 @@ impl<'a> Relay<'a> {
         let is_sole_reader =
             console.streams[0] && !matches!(output, FileType::Fifo | FileType::Socket);
         let visible = self.front.and_then(|_| rustix::process::getppid());
-        let leads_job =
-            visible.unwrap_or_else(rustix::process::getpid) == rustix::process::getpgrp();
+        let visible = visible.unwrap_or_else(rustix::process::getpid);
+        let leads_job = visible.as_raw_pid() == nix::unistd::getpgrp().as_raw();
         self.terminal = Some(Terminals {
             console,
             master,

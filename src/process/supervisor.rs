@@ -20,6 +20,8 @@ pub(crate) struct Supervisor {
     limits: Limits,
     terminals: Terminals,
     running: Vec<Running>,
+    /// The forks that each supervise one job.
+    leaders: Vec<Pid>,
 }
 
 struct Running {
@@ -40,7 +42,7 @@ impl Supervisor {
 
     fn with(limits: Limits, terminals: Terminals) -> io::Result<Self> {
         let children = Signals::catch(&[Signal::SIGCHLD])?;
-        Ok(Self { children, limits, terminals, running: Vec::new() })
+        Ok(Self { children, limits, terminals, running: Vec::new(), leaders: Vec::new() })
     }
 
     /// For a supervisor that may not open terminals itself.
@@ -74,7 +76,7 @@ impl Supervisor {
                 continue;
             }
             match fork() {
-                Ok(Some(_)) => {}
+                Ok(Some(leader)) => self.leaders.push(leader),
                 Ok(None) => {
                     drop(requests);
                     self.lead_session(&request, link, streams);
@@ -87,7 +89,7 @@ impl Supervisor {
     /// The kernel suspends a job only if its parent is in the same session, so a job gets a
     /// supervisor of its own that leads one.
     fn lead_session(self, request: &Spawn, link: Channel, streams: Vec<OwnedFd>) -> ! {
-        let Self { children, limits, terminals, running } = self;
+        let Self { children, limits, terminals, running, .. } = self;
         drop((children, running));
         if let Ok(mut leader) = Self::with(limits, terminals) {
             // It outlives a hang-up, to report how the job ended.
@@ -171,6 +173,12 @@ impl Supervisor {
     }
 
     fn report(&mut self, pid: Pid, status: WaitStatus) {
+        if !status.stopped() {
+            self.leaders.retain(|leader| *leader != pid);
+        } else if self.leaders.contains(&pid) {
+            // A job can stop its leader, which would then neither time it out nor report its end.
+            tree::kill_command(pid);
+        }
         let Some(index) = self.running.iter().position(|command| command.pid == pid) else {
             return;
         };

@@ -66,12 +66,13 @@ fn children(parent: Pid) -> Vec<Pid> {
 
 /// Kills one of this process's commands, the orphans of its session, and all that is below them.
 pub(super) fn kill_command(command: Pid) {
-    let session = rustix::process::getsid(Some(command)).ok();
+    // A session of an outer PID namespace reads as 0, which rustix's `Pid` must never hold.
+    let session_of =
+        |pid: Pid| nix::unistd::getsid(Some(nix::unistd::Pid::from_raw(pid.as_raw_pid())));
+    let session = session_of(command);
     let mut roots = INIT.get().copied().map(adopted).unwrap_or_default();
     let this = rustix::process::getpid();
-    roots.retain(|&pid| {
-        pid != this && pid != command && rustix::process::getsid(Some(pid)).ok() == session
-    });
+    roots.retain(|&pid| pid != this && pid != command && session_of(pid) == session);
     roots.push(command);
     kill(-command.as_raw_pid(), libc::SIGSTOP);
     kill_found(|| with_descendants(roots.clone()));

@@ -17,6 +17,8 @@ mod denials;
 mod drafts;
 mod files;
 #[cfg(target_os = "linux")]
+mod guards;
+#[cfg(target_os = "linux")]
 mod landlock;
 mod lifecycle;
 mod limits;

@@ -3,6 +3,7 @@
 //! A cover belongs to one file. When the host saves over it, or makes a new file that a pattern
 //! matches, that path has to be covered again.
 
+mod backlog;
 #[cfg(target_os = "linux")]
 mod changes;
 mod keeper;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use super::Plan;
 use super::layout::Cover;
 use crate::events::Observer;
+use backlog::Backlog;
 use keeper::Keeper;
 pub(super) use keeper::move_aside;
 
@@ -30,16 +32,20 @@ pub(crate) struct Watch {
     #[cfg(target_os = "linux")]
     thread: Option<changes::Thread>,
     keeper: Arc<std::sync::Mutex<Keeper>>,
+    backlog: Arc<Backlog>,
 }
 
 impl Watch {
     /// Call it once the jail is up.
     pub(crate) fn start(plan: Arc<Plan>, enforcer: Arc<dyn Enforcer>, observer: Observer) -> Self {
-        let keeper = Arc::new(std::sync::Mutex::new(Keeper::new(plan, enforcer, observer)));
+        let backlog = Backlog::new(observer);
+        let keeper = Keeper::new(plan, enforcer, backlog.observer());
+        let keeper = Arc::new(std::sync::Mutex::new(keeper));
         Self {
             #[cfg(target_os = "linux")]
             thread: changes::Thread::start(&keeper),
             keeper,
+            backlog,
         }
     }
 
@@ -55,6 +61,7 @@ impl Drop for Watch {
         }
         let mut keeper = self.keeper.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         keeper.jail_has_ended = true;
+        keeper.observer = self.backlog.finish();
         keeper.check_all();
         report::changes(&keeper.plan, &keeper.guards, &keeper.observer);
     }

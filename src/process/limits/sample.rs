@@ -42,7 +42,8 @@ impl Sampler {
             return Some(Limit::Processes);
         }
         let most = self.ceilings.memory?;
-        let in_mount = || processes.first().map_or(0, |pid| shared_memory_files(*pid));
+        let alive = usage.iter().find(|usage| usage.resident > 0);
+        let in_mount = || alive.map_or(0, |usage| shared_memory_files(usage.pid));
         let in_files = self.shared_memory.clone().map_or_else(in_mount, stored_under);
         // The quick sum counts shared pages many times, so it can only show that all is well.
         let over = usage.iter().map(|u| u.resident).sum::<u64>() + in_files > most && {
@@ -82,10 +83,20 @@ struct Share {
 
 #[cfg(target_os = "linux")]
 fn usage(pid: Pid) -> Option<Usage> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    let resident =
-        (field(&status, "VmRSS:").unwrap_or(0) + field(&status, "VmSwap:").unwrap_or(0)) << 10;
-    Some(Usage { pid, threads: field(&status, "Threads:")?, resident })
+    let of_thread = |pid: Pid| {
+        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+        let resident =
+            (field(&status, "VmRSS:").unwrap_or(0) + field(&status, "VmSwap:").unwrap_or(0)) << 10;
+        Some(Usage { pid, threads: field(&status, "Threads:")?, resident })
+    };
+    let first = of_thread(pid)?;
+    if first.resident > 0 || first.threads == 1 {
+        return Some(first);
+    }
+    // Once its first thread has ended, a process shows its memory only through the others.
+    let others = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let others = others.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
+    others.filter_map(of_thread).find(|usage| usage.resident > 0).or(Some(first))
 }
 
 #[cfg(target_os = "macos")]
