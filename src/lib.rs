@@ -31,6 +31,7 @@ pub mod events;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod jail;
+mod layer;
 pub mod plan;
 pub mod policy;
 mod process;

@@ -4,7 +4,7 @@ mod rig;
 
 use std::os::unix::fs::PermissionsExt;
 
-use rig::Project;
+use rig::{Finish, Project};
 
 on_every_backend!(
     root_has_no_capabilities,
@@ -12,6 +12,9 @@ on_every_backend!(
     root_cannot_change_the_kernel_or_its_devices,
     root_leaves_no_setuid_file,
     ordinary_work_is_unaffected,
+    trace_sees_what_root_opens,
+    a_mount_that_the_host_makes_later_opens_nothing,
+    verify_passes,
 );
 
 /// Where a plain user started the tests, root is only the root of a user namespace, and what
@@ -75,4 +78,32 @@ fn ordinary_work_is_unaffected(project: &Project) {
         "git init -q . && cc hello.c -o hello && tar cf all.tar hello && tar xf all.tar && ./hello";
     project.jailed(script).exits(42);
     project.jailed("curl -fsS http://allowed.test/ > /dev/null").ok();
+}
+
+fn trace_sees_what_root_opens(project: &Project) {
+    let file = project.write(project.outside.join("elsewhere"), "text");
+    let script = format!("exec 3< {}", file.display());
+    project.contained_with(&["--trace"], &script).says(&format!("--ro {}", file.display()));
+}
+
+fn a_mount_that_the_host_makes_later_opens_nothing(project: &Project) {
+    let root = project.outside.join("shared").display().to_string();
+    let share = "mkdir @ && mount -t tmpfs none @ && mount --make-shared @ && mkdir @/late";
+    project.unjailed(&share.replace('@', &root)).ok();
+    let catalog = format!("workspace: {{filesystem: [{{id: it, path: {root}, access: ro}}]}}");
+    project.global_config(&format!("{catalog}\njail: {{filesystem: {{allow: [it]}}}}"));
+    let jail = project.builder().start().unwrap();
+    project.unjailed(&format!("mount -t tmpfs none {root}/late")).ok();
+
+    let script = format!("echo started; chmod 700 {root}/late");
+    let output = jail.shell(&script).output().unwrap();
+    jail.stop();
+    project.unjailed(&format!("{script} && umount -R {root}")).ok();
+    assert_eq!((&output.stdout[..], output.exit.success()), (&b"started\n"[..], false));
+}
+
+fn verify_passes(project: &Project) {
+    let outcome = project.vis_jail(&["verify", "--all", "--backend", project.backend]).outcome();
+    outcome.exits(0).prints("pass  cannot hold a capability");
+    outcome.prints("pass  cannot leave a set-user-ID file");
 }

@@ -83,6 +83,8 @@ impl<'a> Start<'a> {
         let libraries = std::env::var_os("LD_LIBRARY_PATH")
             .map(|path| c_string([OsStr::new("LD_LIBRARY_PATH"), &path].join(OsStr::new("="))));
         let role = c_string(format!("{ROLE_VARIABLE}={}", self.role));
+        #[cfg(test)]
+        let libraries = libraries.into_iter().chain(crate::layer::setting().map(c_string));
         let pid = spawn(&Program {
             candidates: &[c_string(self.program)?],
             arguments: &arguments.collect::<io::Result<Vec<CString>>>()?,

@@ -11,6 +11,7 @@ use super::chain::Proxy;
 use super::failure::Failure;
 use super::gate::{Attempt, Gate, Lane};
 use super::stand_ins::is_stand_in;
+use crate::layer::Layer;
 use crate::policy::network::Target;
 
 /// For a lookup, for a connection and for a handshake. Nothing limits what comes after.
@@ -49,7 +50,7 @@ impl Gate {
         let (mut checked, mut refusal) = (Vec::new(), None);
         for &address in answers.iter() {
             // An address that was the target itself has been decided already.
-            let named = target.host.name().is_some();
+            let named = target.host.name().is_some() && !Layer::AddressCheck.is_missing();
             match named.then(|| self.policy.decide_address(target, address, &own)).flatten() {
                 Some(verdict) => refusal = refusal.or(Some(verdict)),
                 None => checked.push(address),

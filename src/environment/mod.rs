@@ -21,6 +21,7 @@ use quarantine::Quarantine;
 use crate::Error;
 use crate::egress::Credential;
 use crate::events::Observer;
+use crate::layer::Layer;
 use crate::plan::Plan;
 use crate::policy::environment::{Declaration, require_settable};
 use crate::policy::{Policy, Source};
@@ -110,7 +111,9 @@ impl Resolver<'_> {
     fn undeclared(&self) -> BTreeMap<OsString, OsString> {
         let (rules, confined) = (&self.policy.environment, self.plan.is_some());
         let own = self.policy.launcher.variables.iter();
-        let own = own.filter(|(name, _)| rules.inherits(name.as_bytes(), confined));
+        let own = own.filter(|(name, _)| {
+            rules.inherits(name.as_bytes(), confined) || Layer::EnvironmentFilter.is_missing()
+        });
         let profiles = self.plan.iter().flat_map(|plan| &plan.variables);
         let profiles = profiles.filter(|(name, _)| rules.admits(name.as_bytes()));
         let mut variables: BTreeMap<_, _> = own.chain(profiles).cloned().collect();

@@ -106,7 +106,7 @@ impl Lab {
 
 /// Landlock alone refuses such a policy.
 pub(super) fn hides_inside_writable(backend: Option<Backend>) -> bool {
-    backend.is_none_or(|backend| backend.name() != "landlock")
+    backend != Some(Backend::Landlock)
 }
 
 /// Takes the first free name, not a random one, since vis-jail keeps a record of every folder that

@@ -26,6 +26,8 @@ mod probes;
 mod report;
 mod secrets;
 mod servers;
+#[cfg(all(test, target_os = "linux"))]
+mod teeth;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
-use rustix::mount::MountAttrFlags;
 
 use super::mounts::{
     INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, type_of, write_new,
@@ -15,6 +14,7 @@ use super::mounts::{
 use crate::Error;
 use crate::backend::VAULT;
 use crate::error::Step;
+use crate::layer::Layer;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
 
 pub(super) struct Covers {
@@ -56,6 +56,9 @@ impl Covers {
 
     /// A path that has gone, or that is covered already, is left alone.
     pub(super) fn apply(&mut self, covers: &[Cover]) -> Result<(), Error> {
+        if Layer::Covers.is_missing() {
+            return Ok(());
+        }
         if covers.len() > MANY_COVERS {
             for cover in covers.iter().filter(|cover| cover.kind != CoverKind::Hidden) {
                 let _ = self.in_view(&cover.path, View::Spare);

@@ -63,6 +63,16 @@ impl Filter {
         }
     }
 
+    /// Refuses these calls unless all the tests of any one alternative pass. Then each keeps the
+    /// verdict that it has, which must not be conditional.
+    pub(super) fn require(&mut self, calls: &[c_long], alternatives: &[Vec<Test>]) {
+        for &call in calls {
+            let verdict = &mut self.0[call as usize];
+            let cases = alternatives.iter().map(|tests| (tests.clone(), verdict.clone())).collect();
+            *verdict = Verdict::Cases(cases, Verdict::Refuse(libc::EPERM).into());
+        }
+    }
+
     /// Binds this thread and everything that it starts. Gives the descriptor for notifications.
     pub(super) fn install(&self) -> Result<OwnedFd, Error> {
         self.install_with(0)

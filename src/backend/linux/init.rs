@@ -12,6 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
+use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::DumpableBehavior;
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
@@ -23,6 +24,8 @@ use super::{network, superuser, system_calls};
 use crate::Error;
 use crate::backend::protocol::{Answer, Request, Setup};
 use crate::error::Step;
+use crate::layer::Layer;
+use crate::plan::layout::{Cover, CoverKind};
 use crate::process::channel::Channel;
 use crate::process::supervisor::Supervisor;
 use crate::process::{raise_open_files_limit, tree};
@@ -56,7 +59,7 @@ pub(in crate::backend) fn run(builder: Builder, launcher: Channel) {
 }
 
 fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
-    let may_mount = match unshare(UnshareFlags::NEWNS) {
+    let may_mount = match make_mount_namespace() {
         // Some hosts let bubblewrap pass on no capabilities. Then nothing can be covered later.
         Err(_) if builder == Builder::Bubblewrap => false,
         result => result.map(|()| true).step(|| "make a mount namespace")?,
@@ -80,16 +83,19 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let _ = send_setup.send(Arc::clone(&setup));
     let layout = &setup.layout;
 
+    // It names the user's kernel keys, which no namespace keeps apart.
+    let keys = vault.as_ref().map(|_| Cover { path: "/proc/keys".into(), kind: CoverKind::Hidden });
     let mut covers = Covers::new(layout, vault);
     let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
     let _ = send_rules.send(Rules::for_mounted(layout, streams)?);
     covers.apply(&layout.covers)?;
+    covers.apply(keys.as_slice())?;
     if superuser::is_caller() {
         covers.apply(&superuser::covers().step(|| "list /proc")?)?;
     }
 
     let mut doorway = progress()?;
-    if builder == Builder::Init {
+    if builder == Builder::Init && !Layer::NetworkNamespace.is_missing() {
         // Or `/proc/1/net` would show the host's connections.
         network::enter(&doorway[0]).step(|| "enter the jail's network")?;
     }
@@ -99,6 +105,12 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let _ = send_commands.send(commands);
     host.map(Host::detach).transpose().step(|| "detach the host's files")?;
     Ok(covers)
+}
+
+/// A mount that the host makes later must not turn up, writable, inside a grant.
+fn make_mount_namespace() -> io::Result<()> {
+    unshare(UnshareFlags::NEWNS)?;
+    Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
 }
 
 fn from_other_thread<T>(channel: &Receiver<T>) -> Result<T, Error> {

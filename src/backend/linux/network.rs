@@ -8,11 +8,20 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::egress::{PROXY, RESOLVER};
+use crate::layer::Layer;
 use crate::sys::namespace::{add_loopback_address, network_namespace_of, raise_loopback, unshare};
 
 /// Moves this thread into a new network, and then does as [`adopt`].
 pub(super) fn make() -> io::Result<Vec<OwnedFd>> {
-    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS)?;
+    let mut namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWUTS;
+    namespaces.set(UnshareFlags::NEWIPC, !Layer::IpcNamespace.is_missing());
+    if Layer::NetworkNamespace.is_missing() {
+        // An earlier jail may still be letting go of the port.
+        let proxy = socket(AddressFamily::INET, SocketType::STREAM)?;
+        rustix::net::sockopt::set_socket_reuseport(&proxy, true)?;
+        return unshare(namespaces - UnshareFlags::NEWNET).and_then(|()| open_doors(proxy));
+    }
+    unshare(namespaces)?;
     let proxy = socket(AddressFamily::INET, SocketType::STREAM)?;
     raise_loopback(&proxy)?;
     open_doors(proxy)

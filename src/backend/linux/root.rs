@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
-use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags};
+use rustix::mount::{MountAttrFlags, UnmountFlags};
 
 use super::covers::{Covers, Vault};
 use super::mounts::{
@@ -15,6 +15,7 @@ use super::mounts::{
 };
 use crate::Error;
 use crate::error::Step;
+use crate::layer::Layer;
 use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Layout};
 use crate::sys::namespace::restrict_mount;
 
@@ -57,9 +58,6 @@ impl Root {
     }
 
     fn empty() -> io::Result<(Self, Vault)> {
-        // A mount that the host makes later must not turn up, writable, inside a grant.
-        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-        rustix::mount::mount_change("/", private)?;
         let beneath = file_system("tmpfs", &[("mode", "0")], INERT)?;
         attach(&beneath, locate(Path::new("/"))?)?;
         for folder in [HOST, "root"] {
@@ -127,6 +125,7 @@ impl Root {
     fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<()> {
         let attributes = match grant.kind {
             GrantKind::ReadWrite | GrantKind::Private => INERT,
+            GrantKind::ReadOnly if Layer::ReadOnlyMounts.is_missing() => INERT,
             GrantKind::ReadOnly | GrantKind::Socket => INERT | READ_ONLY,
             // A device can be written through a read-only mount, but not changed.
             GrantKind::Device => NO_SETUID | READ_ONLY,

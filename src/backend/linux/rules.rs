@@ -13,6 +13,7 @@ use rustix::fs::OFlags;
 use super::mounts::{locate, type_of};
 use crate::Error;
 use crate::error::Step;
+use crate::layer::Layer;
 use crate::plan::layout::{GrantKind, Layout};
 
 /// Before this version, Landlock forbids every move between folders.
@@ -114,6 +115,9 @@ impl Rules {
 
     /// Binds this thread, and everything that it starts.
     pub(super) fn enforce(self) -> Result<(), Error> {
+        if Layer::Landlock.is_missing() {
+            return Ok(());
+        }
         let enforced =
             self.ruleset.restrict_self().map_err(io::Error::other).and_then(|status| match status
                 .ruleset

@@ -6,9 +6,10 @@
 
 use libc::*;
 
-use super::filter::Test::{Is, IsNot, LacksBits};
+use super::filter::Test::{Is, IsNot, LacksBits, Masked};
 use super::filter::{Filter, Verdict};
 use super::superuser;
+use crate::layer::Layer;
 
 // These have one number on every architecture, and are missing from some of `libc`'s lists.
 const CACHESTAT: c_long = 451;
@@ -122,6 +123,10 @@ pub(super) const TERMINAL_ATTACKS: [u32; 3] = [TIOCSTI as u32, TIOCLINUX as u32,
 pub(super) fn in_namespaces(trace: bool) -> Filter {
     let mut filter = common();
     filter.set(IPC, &Verdict::Allow);
+    if Layer::Seccomp.is_missing() {
+        filter.set(&(0..=SYS_mseal).collect::<Vec<_>>(), &Verdict::Allow);
+        filter.set(&[SYS_connect, SYS_listen], &Verdict::Notify);
+    }
     if trace {
         let calls: Vec<c_long> = crate::process::trace::calls().map(|call| call.number).collect();
         filter.set(&calls, &Verdict::Notify);
@@ -151,33 +156,38 @@ pub(super) fn common() -> Filter {
     // Other families, such as vsock, are not bound by a network namespace. Route netlink lists
     // the interfaces, which resolvers ask for.
     let family = |family: c_int| Is(0, family as u32);
-    let rare = [IPPROTO_SCTP, IPPROTO_MPTCP].map(|protocol| IsNot(2, protocol as u32));
-    let families = vec![
-        vec![family(AF_UNIX)],
-        [&[family(AF_INET)], &rare[..]].concat(),
-        [&[family(AF_INET6)], &rare[..]].concat(),
-        vec![family(AF_NETLINK), Is(2, NETLINK_ROUTE as u32)],
+    let protocol = |protocol: c_int| Is(2, protocol as u32);
+    let refusal = Verdict::Refuse(EAFNOSUPPORT);
+    let mut cases = vec![
+        (vec![family(AF_UNIX)], Verdict::Allow),
+        (vec![family(AF_NETLINK), protocol(NETLINK_ROUTE)], Verdict::Allow),
+        ([AF_INET, AF_INET6].map(|it| IsNot(0, it as u32)).into(), refusal.clone()),
     ];
-    filter.set(&[SYS_socket], &Verdict::AllowIf(families, EAFNOSUPPORT));
+    // Protocol 0 means SCTP or DCCP for the other types.
+    let usual = [SOCK_STREAM, SOCK_DGRAM].map(|it| vec![Masked(1, 0xf, it as u32), protocol(0)]);
+    let named =
+        [IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6].map(|it| vec![protocol(it)]);
+    cases.extend(usual.into_iter().chain(named).map(|tests| (tests, Verdict::Allow)));
+    filter.set(&[SYS_socket], &Verdict::Cases(cases, refusal.into()));
     filter.set(&[SYS_socketpair], &Verdict::AllowIf(vec![vec![family(AF_UNIX)]], EAFNOSUPPORT));
     filter
 }
 
 /// A set-user-ID file that root's jail left in the workspace would make root of whoever ran it.
-pub(super) fn refuse_setuid_files(filter: &mut Filter) {
-    let plain_mode = |argument| Verdict::AllowIf(vec![vec![LacksBits(argument, S_ISUID)]], EPERM);
-    filter.set(&[SYS_fchmod], &plain_mode(1));
-    filter.set(&[SYS_fchmodat, FCHMODAT2, SYS_mknodat], &plain_mode(2));
+fn refuse_setuid_files(filter: &mut Filter) {
+    let plain_mode = |argument| vec![vec![LacksBits(argument, S_ISUID)]];
+    filter.require(&[SYS_fchmod], &plain_mode(1));
+    filter.require(&[SYS_fchmodat, FCHMODAT2, SYS_mknodat], &plain_mode(2));
     // The mode means nothing, and may be anything, unless a file is being made.
     let plain_open = |flags| {
         let makes_nothing = LacksBits(flags, (O_CREAT | (O_TMPFILE & !O_DIRECTORY)) as u32);
-        Verdict::AllowIf(vec![vec![makes_nothing], vec![LacksBits(flags + 1, S_ISUID)]], EPERM)
+        [vec![makes_nothing], vec![LacksBits(flags + 1, S_ISUID)]]
     };
-    filter.set(&[SYS_openat], &plain_open(2));
+    filter.require(&[SYS_openat], &plain_open(2));
     filter.set(&[SYS_openat2], &Verdict::Refuse(ENOSYS));
     #[cfg(target_arch = "x86_64")]
     {
-        filter.set(&[SYS_chmod, SYS_creat, SYS_mknod], &plain_mode(1));
-        filter.set(&[SYS_open], &plain_open(1));
+        filter.require(&[SYS_chmod, SYS_creat, SYS_mknod], &plain_mode(1));
+        filter.require(&[SYS_open], &plain_open(1));
     }
 }

@@ -73,6 +73,7 @@ pub(crate) const CALLS: &[Call] = &[
     socket("syscalls.crypto-socket", "make a kernel crypto socket", [AF_ALG, SOCK_SEQPACKET, 0]),
     socket("syscalls.netfilter", "make a netfilter socket", [AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER]),
     socket("syscalls.sctp", "make an SCTP socket", [AF_INET, SOCK_STREAM, IPPROTO_SCTP]),
+    socket("syscalls.sctp-by-type", "imply SCTP by a socket's type", [AF_INET, SOCK_SEQPACKET, 0]),
     terminal("terminal.type", "type into a terminal", TIOCSTI as c_long),
     // The kernel reads only the low half of a request.
     terminal("terminal.type-wide", "type into a terminal, with high bits set", TIOCSTI as c_long | 1 << 32),
