@@ -223,3 +223,24 @@ fn junit_is_well_formed_whatever_a_path_holds() {
     let text: String = case.unwrap().children().filter_map(|it| it.text()).collect();
     assert!(text.contains(r#"a<b>&"c\u{1b}[31m"#), "{text}");
 }
+
+#[test]
+fn the_security_page_names_tests_that_exist() {
+    let page = std::fs::read_to_string("docs/security.md").unwrap();
+    let (_, table) = page.split_once("## Flaws").unwrap();
+    let names: Vec<_> = table.split('`').skip(1).step_by(2).collect();
+    assert!(names.len() >= 9);
+    for name in names {
+        let mut search = std::process::Command::new("grep");
+        let found = search.args(["-rqF", &format!("fn {name}("), "src", "tests"]).status().unwrap();
+        assert!(found.success(), "there is no test called {name}");
+    }
+}
+
+#[test]
+fn the_real_program_has_no_switch_for_its_layers() {
+    let program = crate::rig::binary();
+    let has = |text| Project::new().command("grep").args(["-qF", text]).arg(&program).outcome();
+    has("VIS_JAIL_VERIFY").exits(0);
+    has("VIS_JAIL_TEST_WITHOUT").exits(1);
+}
