@@ -42,7 +42,7 @@ impl NetworkPolicy {
         let (answer, port) = (Host::from(address), target.port);
         let ground = if let Some(entry) = self.named_denial(&answer, port) {
             Ground::Denied(entry)
-        } else if let Some(ground) = self.local_ground(&answer, port, own) {
+        } else if let Some(ground) = self.local_ground(&target.host, &answer, port, own) {
             ground
         } else if let Some(rule) = self.sidestepped_rule(target, &answer) {
             Ground::RuledAddress(address, rule)
@@ -98,7 +98,8 @@ impl NetworkPolicy {
         if let Some(entry) = self.named_denial(host, port) {
             return Ground::Denied(entry);
         }
-        let ground = self.local_ground(host, port, own).unwrap_or_else(|| self.listing(host, port));
+        let ground =
+            self.local_ground(host, host, port, own).unwrap_or_else(|| self.listing(host, port));
         if !ground.allows() && !matches!(ground, Ground::Unlisted) {
             return ground;
         }
@@ -117,13 +118,23 @@ impl NetworkPolicy {
     }
 
     /// Decides on forbidden addresses and on this machine, where the lists' defaults have no say.
-    fn local_ground(&self, host: &Host, port: u16, own: &[IpAddr]) -> Option<Ground<'_>> {
-        let mut loopback = host.is_loopback();
+    /// `asked` is the target's host, and `host` is that again or an answer to its lookup.
+    fn local_ground(
+        &self,
+        asked: &Host,
+        host: &Host,
+        port: u16,
+        own: &[IpAddr],
+    ) -> Option<Ground<'_>> {
+        let loopback = host.is_loopback();
         if let Some(address) = host.address() {
             match AddressClass::of(address) {
                 AddressClass::Forbidden(what) => return Some(Ground::Forbidden(address, what)),
-                AddressClass::Loopback => loopback = true,
-                _ if own.contains(&address) || own.contains(&unwrapped(address)) => {}
+                _ if loopback || own.contains(&address) => {}
+                // Its packets would go out to a relay, whatever is inside the address.
+                class if class == AddressClass::Loopback || own.contains(&unwrapped(address)) => {
+                    return Some(Ground::Forbidden(address, "a relayed address of this machine"));
+                }
                 _ => return None,
             }
         } else if !loopback {
@@ -134,8 +145,29 @@ impl NetworkPolicy {
             let hosts = &entry.value.hosts;
             entry.value.matches(host, port) && (*hosts == itself || loopback && hosts.is_loopback())
         });
-        let opened = self.host_port(port).map(Ground::HostPort).or(listed.map(Ground::Listed));
-        Some(opened.unwrap_or(Ground::ThisMachine))
+        let Some(opened) =
+            self.host_port(port).map(Ground::HostPort).or(listed.map(Ground::Listed))
+        else {
+            return Some(Ground::ThisMachine);
+        };
+        let stands_alone = !loopback && listed.is_some();
+        Some(self.loopback_limit(asked, port).filter(|_| !stands_alone).unwrap_or(opened))
+    }
+
+    /// A server of this machine may answer at all of its addresses, so a deny or a rule on one
+    /// loopback spelling closes the others, and the names that lead here with no rule of their own.
+    fn loopback_limit(&self, asked: &Host, port: u16) -> Option<Ground<'_>> {
+        let binds = |pattern: &HostPattern| {
+            pattern.hosts.is_loopback() && pattern.port.is_none_or(|own| own == port)
+        };
+        if let Some(entry) = self.denied_domains.iter().find(|entry| binds(&entry.value)) {
+            return Some(Ground::Denied(entry));
+        }
+        let mut limits = self.rules.iter().filter(|rule| binds(&rule.value.host));
+        let limit = limits.find(|rule| !rule.value.leaves_open(port))?;
+        let own_rules = self.winning_rules(asked, port);
+        let is_ruled = own_rules.iter().any(|rule| rule.value.host.hosts.is_name_or_loopback());
+        (!is_ruled).then_some(Ground::RuledMachine(limit))
     }
 
     /// A named allow, then `*` in the deny list, then the allow list's default.
@@ -192,9 +224,7 @@ impl NetworkPolicy {
             let rules = self.winning_rules(host, target.port).into_iter();
             rules.filter(|rule| rule.value.host.hosts != Hosts::Any)
         };
-        let open = |rule: &Sourced<Rule>| {
-            !rule.value.limits_requests() && rule.value.permits_port(target.port)
-        };
+        let open = |rule: &Sourced<Rule>| rule.value.leaves_open(target.port);
         let unaffected = named(&target.host).next().is_some() || named(answer).any(open);
         named(answer).next().filter(|_| !unaffected)
     }

@@ -73,6 +73,12 @@ impl HostPattern {
         self.hosts == Hosts::Any
     }
 
+    /// Whether a limit on this pattern holds wherever one on `other` does. A limit on loopback
+    /// holds for all of this machine.
+    pub(super) fn limits_all_of(&self, other: &Self) -> bool {
+        self.covers(other) && (self.hosts.is_loopback() || !other.hosts.is_loopback())
+    }
+
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         let ports = self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs);
         ports && (self.hosts.covers(&other.hosts) || other.hosts.covers(&self.hosts))
@@ -151,6 +157,10 @@ impl Hosts {
 
     pub(super) fn is_name(&self) -> bool {
         matches!(self, Self::Domain(_) | Self::Exact(_))
+    }
+
+    pub(super) fn is_name_or_loopback(&self) -> bool {
+        self.is_name() || self.is_loopback()
     }
 
     fn covers(&self, other: &Self) -> bool {

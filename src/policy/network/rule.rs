@@ -36,6 +36,10 @@ impl Rule {
         self.access.is_some() || self.methods.is_some() || self.allow.is_some()
     }
 
+    pub(super) fn leaves_open(&self, port: u16) -> bool {
+        !self.limits_requests() && self.permits_port(port)
+    }
+
     pub(super) fn permits_port(&self, port: u16) -> bool {
         self.ports.as_ref().is_none_or(|ports| ports.contains(&port))
     }

@@ -204,6 +204,27 @@ fn this_machine_opens_only_by_port_or_by_name() {
 }
 
 #[test]
+fn a_limit_on_loopback_holds_for_every_way_to_this_machine() {
+    let others = "!198.51.100.1 !a.com>127.0.0.1 !a.com>::1 !a.com>198.51.100.1";
+    for spelling in ["localhost", "=localhost", "127.0.0.1", "127.0.0.1:443"] {
+        connections(&format!("host=443 deny={spelling}"), &format!("!127.0.0.2 !::1 {others}"));
+        let ruled = format!("host=443 rule={spelling};ro");
+        connections(&ruled, &format!("localhost>127.0.0.1 localhost>::1 127.0.0.1 {others}"));
+        requests(&ruled, "!POST@127.0.0.2/ !POST@[::1]/ !POST@x.localhost/ !POST@localhost/");
+    }
+    connections("allow=localhost deny=127.0.0.1:22", "!127.0.0.2:22 ![::1]:22 127.0.0.2:80");
+    connections("host=443 rule=localhost;ro rule=a.com;ro", "a.com>127.0.0.1 !b.com>127.0.0.1");
+    connections("allow=198.51.100.1 deny=localhost", "198.51.100.1");
+}
+
+#[test]
+fn an_open_port_of_this_machine_is_no_way_to_a_relay() {
+    let relayed = "!2002:7f00:1:: !64:ff9b::7f00:1 !2001:0:cb00:7101::80ff:fffe !2002:c633:6401::";
+    connections("allow= host=443", relayed);
+    connections("allow=localhost,127.0.0.1,198.51.100.1", relayed);
+}
+
+#[test]
 fn a_name_is_looked_up_if_some_port_is_allowed() {
     let policy = policy("allow=a.com:22,b.com,c.com deny=c.com rule=b.com;8443");
     for (name, allowed) in [("a.com", true), ("b.com", true), ("c.com", false), ("d.com", false)] {
@@ -278,14 +299,15 @@ fn narrowing_is_not_widening() {
 }
 
 #[rustfmt::skip]
-const WORDS: [&str; 30] = [
+const WORDS: [&str; 34] = [
     "allow=", "allow=*", "allow=a.com", "allow==x.a.com", "allow=a.com:22", "allow=*:443",
     "allow=localhost", "allow=10.0.0.0/8", "allow=203.0.113.1", "allow=198.51.100.1",
     "allow=0.0.0.0/0", "deny=*", "deny=*:22", "deny=x.a.com", "deny=203.0.113.0/24",
     "exclude=x.a.com", "private=*", "private=a.com", "host=22", "rule=*;ro", "rule=a.com;none",
     "rule=a.com;443", "rule=a.com;POST/x/*", "rule=x.a.com;full", "rule=x.a.com;POST/x/**",
     "rule=a.com:22;full", "rule=203.0.113.1;ro", "rule=localhost;ro", "rule=b.com;full",
-    "rule=203.0.113.0/24;443",
+    "rule=203.0.113.0/24;443", "deny=127.0.0.1", "deny=0.0.0.0/0", "rule=127.0.0.1;ro",
+    "rule=198.51.100.1;full",
 ];
 
 proptest! {

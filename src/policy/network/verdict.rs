@@ -30,6 +30,7 @@ pub(super) enum Ground<'a> {
     Private(IpAddr),
     ThisMachine,
     RuledAddress(IpAddr, &'a Sourced<Rule>),
+    RuledMachine(&'a Sourced<Rule>),
     Port(&'a Sourced<Rule>),
     Request { rule: &'a Sourced<Rule>, method: &'a str, path: String },
     AmbiguousPath { rule: &'a Sourced<Rule>, method: &'a str, cause: &'static str },
@@ -83,6 +84,9 @@ impl<'a> Verdict<'a> {
             Ground::ThisMachine => "it is this machine, and the port is not in host_ports".into(),
             Ground::RuledAddress(address, rule) => {
                 format!("its address {address} is limited by {}", at(rule))
+            }
+            Ground::RuledMachine(rule) => {
+                format!("it is this machine, which must be reached by the host in {}", at(rule))
             }
             Ground::Port(rule) => format!("{} does not permit this port", at(rule)),
             Ground::Request { rule, method, .. } => {

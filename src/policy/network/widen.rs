@@ -50,7 +50,7 @@ impl NetworkPolicy {
         for entry in absent_from(&base.denied_domains, &self.denied_domains) {
             // A wildcard yields to a named allow, so it does not stand in for a named deny.
             let kept = self.denied_domains.iter().map(|own| &own.value);
-            if !kept.filter(|own| !own.is_wildcard()).any(|own| own.covers(&entry.value)) {
+            if !kept.filter(|own| !own.is_wildcard()).any(|own| own.limits_all_of(&entry.value)) {
                 found.push(note(format!("no longer denies {}", entry.value), &entry.origin));
             }
         }
@@ -103,13 +103,16 @@ impl NetworkPolicy {
         let patterns: HashSet<_> =
             rules().map(|rule| &rule.host).chain(lists.map(|entry| &entry.value)).collect();
         // A name with a rule of its own is no longer held to the rules on its addresses.
-        let is_range = |rule: &&Sourced<Rule>| matches!(rule.value.host.hosts, Hosts::Range(_));
-        if let Some(old) = base.rules.iter().find(is_range) {
+        let is_on_addresses = |rule: &&Sourced<Rule>| {
+            let hosts = &rule.value.host.hosts;
+            matches!(hosts, Hosts::Range(_)) || hosts.is_loopback()
+        };
+        if let Some(old) = base.rules.iter().find(is_on_addresses) {
             let was_ruled = |hosts| {
                 let mut named = base.rules.iter().map(|rule| &rule.value.host);
-                named.any(|known| known.hosts.is_name() && known.covers(hosts))
+                named.any(|known| known.hosts.is_name_or_loopback() && known.covers(hosts))
             };
-            let new = self.rules.iter().filter(|rule| rule.value.host.hosts.is_name());
+            let new = self.rules.iter().filter(|rule| rule.value.host.hosts.is_name_or_loopback());
             found.extend(new.filter(|rule| !was_ruled(&rule.value.host)).map(|rule| {
                 note(
                     format!("frees {} from the rule \"{}\"", rule.value.host, old.value),
@@ -118,9 +121,9 @@ impl NetworkPolicy {
             }));
         }
         // Nor is any name, once a rule on `*` has taken the place of the one on its address.
-        for old in base.rules.iter().filter(is_range) {
-            let mut kept = self.rules.iter().filter(is_range);
-            if !kept.any(|rule| rule.value.host.covers(&old.value.host)) {
+        for old in base.rules.iter().filter(is_on_addresses) {
+            let mut kept = self.rules.iter().filter(is_on_addresses);
+            if !kept.any(|rule| rule.value.host.limits_all_of(&old.value.host)) {
                 found.push(note(format!("loosens the rule \"{}\"", old.value), &old.origin));
             }
         }
