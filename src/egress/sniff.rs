@@ -3,6 +3,7 @@
 use super::http::MAX_HEAD;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+const ALERT: u8 = 21;
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
 
@@ -26,7 +27,11 @@ pub(super) fn sniff(bytes: &[u8], patient: bool) -> Opening {
         [] => Opening::Unfinished,
         // A server may skip an alert or a cipher change that comes before the hello.
         [20..=HANDSHAKE, ..] if bytes.len() < 6 => Opening::Unfinished,
-        [20..=HANDSHAKE, 3, ..] | [HANDSHAKE, 1..=15, _, _, _, CLIENT_HELLO, ..] => hello(bytes),
+        [20..=HANDSHAKE, 3, ..] => hello(bytes),
+        // Go's servers take any version below 0x1000 before the hello has settled one.
+        [HANDSHAKE, 0..=15, _, _, _, CLIENT_HELLO, ..] | [ALERT, 0..=15, _, 0, 2, ..] => {
+            hello(bytes)
+        }
         _ if bytes.starts_with(HTTP2_PREFACE) => Opening::Http2,
         _ => request_line(bytes, patient),
     };
@@ -137,6 +142,17 @@ mod tests {
         let hello = records(&hello_for("example.com"), 999);
         for prefix in [&[21, 3, 3, 0, 2, 1, 90][..], &[20, 3, 3, 0, 1, 1], &[22, 3, 1, 0, 0]] {
             assert_eq!(sniff(&[prefix, &hello].concat(), false), Opening::BrokenTls);
+        }
+    }
+
+    #[test]
+    fn a_hello_cannot_hide_behind_an_odd_record_version() {
+        for major in [0, 2, 15] {
+            let mut hello = records(&hello_for("example.com"), 999);
+            hello[1] = major;
+            assert_eq!(sniff(&hello, false), Opening::Tls(vec!["example.com".into()]));
+            let warned = [&[ALERT, major, 1, 0, 2, 1, 90], &hello[..]].concat();
+            assert_eq!(sniff(&warned, false), Opening::BrokenTls);
         }
     }
 
