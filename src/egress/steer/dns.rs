@@ -87,7 +87,7 @@ async fn answer<'a>(
 ) -> Result<Vec<ResourceRecord<'a>>, RCODE> {
     let record = |data| Ok(vec![ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL, data)]);
     let name = question.qname.to_string();
-    if name.to_ascii_lowercase().ends_with(".arpa") {
+    if [".in-addr.arpa", ".ip6.arpa"].iter().any(|zone| name.to_ascii_lowercase().ends_with(zone)) {
         let host = reversed(&name).and_then(|address| gate.stand_ins.host_for(address));
         let host = host.filter(|_| question.qtype == TYPE::PTR.into()).ok_or(RCODE::NameError)?;
         return record(RData::PTR(PTR(Name::new_unchecked(&host.to_string()).into_owned())));

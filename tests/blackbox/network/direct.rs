@@ -37,7 +37,7 @@ async def one():
 async def many():
     print(sum(await asyncio.gather(*(one() for _ in range(300)))))
 fetch(socket.AF_INET)
-fetch(socket.AF_INET, timeout=20)
+fetch(socket.AF_INET, "nas.home.arpa", timeout=20)
 fetch(socket.AF_INET, bind=("0.0.0.0", 0))
 fetch(socket.AF_INET6, "v6.test")
 fetch(socket.AF_INET6, "::ffff:203.0.113.10")
