@@ -3,7 +3,8 @@
 use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderValue;
+use http::header::PROXY_AUTHORIZATION;
+use http::{HeaderValue, Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -95,7 +96,31 @@ impl Proxy {
     }
 }
 
-pub(super) fn refusal(status: u16) -> io::Error {
+/// Adds the proxy's credentials to a plain HTTP request, unless the answer would quote them.
+pub(super) fn authorize<B>(
+    request: &mut Request<B>,
+    value: Option<&HeaderValue>,
+) -> io::Result<()> {
+    let Some(value) = value else { return Ok(()) };
+    if request.method().as_str().eq_ignore_ascii_case("TRACE") {
+        return Err(io::Error::other("TRACE is not sent to a proxy that needs a password"));
+    }
+    request.headers_mut().insert(PROXY_AUTHORIZATION, value.clone());
+    Ok(())
+}
+
+/// Keeps the proxy's own error pages out of the jail. Squid's quote the request, and many of its
+/// versions leave the credentials in.
+pub(super) fn screen<B>(response: Response<B>) -> io::Result<Response<B>> {
+    let status = response.status();
+    let is_squids = status.as_u16() >= 400 && response.headers().contains_key("x-squid-error");
+    if is_squids || status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        return Err(refusal(status.as_u16()));
+    }
+    Ok(response)
+}
+
+fn refusal(status: u16) -> io::Error {
     let hint = if status == 407 { ", so check its user name and password" } else { "" };
     io::Error::other(format!("the launcher's proxy answered {status}{hint}"))
 }

@@ -77,7 +77,8 @@ impl Egress {
         hooks: Hooks,
         observer: Observer,
     ) -> Result<Self, Error> {
-        let credentials = Credentials::new(credentials).step(|| "make stand-in credentials")?;
+        let credentials =
+            Credentials::new(credentials, observer.clone()).step(|| "make stand-in credentials")?;
         let decrypts = policy.network.rules.iter().any(|rule| rule.value.limits_requests())
             || !credentials.is_empty()
             || hooks.filter.is_some();

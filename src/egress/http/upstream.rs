@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::{Request, Response, StatusCode, Uri};
+use hyper::header::{HOST, HeaderValue};
+use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -124,14 +124,9 @@ impl Link {
                 })
             }
             Sender::Chained(sender, authorization) => {
-                let authorization = authorization.clone().map(|value| (PROXY_AUTHORIZATION, value));
-                request.headers_mut().extend(authorization);
-                match sender.send_request(request).await.map_err(causes).map_err(Unsent::Lost)? {
-                    response if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-                        Err(Unsent::Lost(chain::refusal(407)))
-                    }
-                    response => Ok(response),
-                }
+                chain::authorize(&mut request, authorization.as_ref()).map_err(Unsent::Lost)?;
+                let response = sender.send_request(request).await.map_err(causes);
+                response.and_then(chain::screen).map_err(Unsent::Lost)
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use super::TUNNELS;
 use crate::hosts::{self, Server};
-use crate::rig::{Finish, Outcome, Project};
+use crate::rig::{Finish, Outcome, Project, eventually};
 
 crate::on_every_backend!(
     the_command_never_holds_the_secret,
     only_its_hosts_get_it_and_only_over_tls,
+    a_header_that_servers_quote_does_not_get_it,
     git_pushes_with_basic_credentials,
 );
 
@@ -46,6 +47,19 @@ fn only_its_hosts_get_it_and_only_over_tls(project: &Project) {
         }
     }
     with_token(project, "curl -si -H \"X-Api-Key: $TOKEN\" https://untrusted.test/").prints("502");
+}
+
+fn a_header_that_servers_quote_does_not_get_it(project: &Project) {
+    let page = format!("/authorization/{}", hosts::unique());
+    let script = format!(
+        "curl -fsS -A $TOKEN -H \"X-Api-Key: $TOKEN\" https://api.test/agent https://api.test{page}"
+    );
+    let seen = with_token(project, &script);
+    assert!(!seen.stdout.contains(SECRET), "{seen:#?}");
+    seen.prints("visjail").says("TOKEN was not put in the header user-agent");
+    eventually("the key arrives", || {
+        hosts::logged("authorizations.log", &page).concat().contains(SECRET)
+    });
 }
 
 fn git_pushes_with_basic_credentials(project: &Project) {
