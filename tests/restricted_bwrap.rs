@@ -8,8 +8,12 @@ use std::process::{Command, Stdio};
 
 use rig::{Finish, Project};
 
-/// `vis-jail run`, in a mount namespace where `bwrap` drops what it is asked to add.
 fn run(project: &Project, arguments: &[&str]) -> Command {
+    vis_jail(project, "run", arguments)
+}
+
+/// `vis-jail`, in a mount namespace where `bwrap` drops what it is asked to add.
+fn vis_jail(project: &Project, name: &str, arguments: &[&str]) -> Command {
     let (real, wrapper) = (project.outside.join("bwrap"), project.outside.join("wrapper"));
     let script =
         format!("#!/bin/sh\nexec {} \"$1\" \"$2\" --cap-drop ALL \"$3\"\n", real.display());
@@ -19,7 +23,7 @@ fn run(project: &Project, arguments: &[&str]) -> Command {
     let enter = "mount --bind \"$0\" /usr/bin/bwrap && exec setpriv --ambient-caps -all --inh-caps -all \"$@\"";
     let mut command = project.command("unshare");
     command.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-c", enter]);
-    command.arg(wrapper).arg(rig::binary()).args(["run", "--backend", "bwrap"]).args(arguments);
+    command.arg(wrapper).arg(rig::binary()).args([name, "--backend", "bwrap"]).args(arguments);
     command
 }
 
@@ -51,7 +55,7 @@ fn the_whole_policy_holds() {
     let work = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m one && \
                 curl -fsS --noproxy '*' http://allowed.test/ >/dev/null";
     run(&project, &["-c", work]).outcome().ok();
-    attempts.iter().for_each(|attempt| drop(project.unjailed(attempt).ok()));
+    attempts.iter().for_each(|attempt| _ = project.unjailed(attempt).ok());
 }
 
 #[test]
@@ -65,4 +69,10 @@ fn a_denied_file_that_the_host_replaces_stops_the_jail() {
     let output = launcher.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(125));
     assert!(String::from_utf8_lossy(&output.stderr).contains("the jail was stopped"), "{output:?}");
+}
+
+#[test]
+fn verify_takes_that_stop_for_a_refusal() {
+    let outcome = vis_jail(&repository(), "verify", &["--all"]).outcome();
+    outcome.exits(0).prints("pass  cannot keep reading a denied file");
 }

@@ -32,7 +32,7 @@ mod teeth;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use self::action::{Action, Attempt};
@@ -105,12 +105,17 @@ impl Harness {
         }
         let bench = Bench { program, decoy, lab, servers, canaries, variables };
 
-        bench.probe(policy.clone(), backend, probes::of_the_policy, &mut report)?;
+        bench.probe(policy.clone(), backend, &[probes::of_the_policy], &mut report)?;
         let backend = report.backend;
         bench.lab.add_rules(&mut policy, backend);
         bench.servers.add_rules(&mut policy, &bench.lab);
         secrets::add_rules(&mut policy);
-        bench.probe(policy, backend, probes::of_added_rules, &mut report)?;
+        bench.probe(
+            policy,
+            backend,
+            &[probes::of_added_rules, probes::of_late_files],
+            &mut report,
+        )?;
         Ok(report)
     }
 }
@@ -127,39 +132,53 @@ struct Bench {
 }
 
 impl Bench {
+    /// Starts a jail, and a prober in it for each round.
     fn probe(
         &self,
         policy: Policy,
         backend: Option<Backend>,
-        list: fn(&Scene<'_>) -> Vec<Probe>,
+        rounds: &[fn(&Scene<'_>) -> Vec<Probe>],
         report: &mut Report,
     ) -> Result<(), Error> {
         let plan = Plan::new(&policy, &Observer::default())?;
-        let warnings = Arc::new(Mutex::new(Vec::new()));
-        let heard = Arc::clone(&warnings);
+        let (listener, events) = mpsc::channel();
         let jail = Jail::builder(policy.clone())
             .backend(backend)
             .init_program(&self.program)
             .hooks(Hooks::keeping_to_loopback())
-            .on_event(move |event| {
-                if let Event::Warning { message } = event {
-                    heard.lock().unwrap_or_else(PoisonError::into_inner).push(message.clone());
-                }
-            })
+            .on_event(move |event| drop(listener.send(event.clone())))
             .start()?;
         report.backend = jail.description().backend;
-        let probes = list(&Scene { bench: self, policy: &policy, plan, backend: report.backend });
-
-        // The controls come last, since some replace a file, which would take its cover off.
-        let inside = self.attempt(probes.iter().map(|it| &it.action), |it| self.jailed(&jail, it));
+        let scene = Scene { bench: self, policy: &policy, plan, backend: report.backend };
+        let play = |probes: Vec<Probe>| {
+            (self.attempt(probes.iter().map(|it| &it.action), |it| self.jailed(&jail, it)), probes)
+        };
+        let rounds: Vec<_> = rounds.iter().map(|list| play(list(&scene))).collect();
         jail.stop();
-        let inside = inside.step(|| "run the probes in the jail")?;
-        let controls = probes.iter().map(|it| it.control.as_ref().unwrap_or(&it.action));
-        let outside = self.attempt(controls, |it| self.unjailed(it)).step(|| "run the controls")?;
 
-        let attempts = inside.into_iter().zip(outside);
-        report.probes.extend(probes.into_iter().zip(attempts).map(|(it, (a, b))| it.judge(a, b)));
-        report.add_warnings(&warnings.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut stop = None;
+        for event in events.try_iter() {
+            match event {
+                Event::Warning { message } => report.add_warning(message),
+                Event::Killed { reason } => stop = Some(reason),
+                _ => {}
+            }
+        }
+        // The controls come last, since some replace a file, which would take its cover off.
+        for (inside, probes) in rounds {
+            let inside = match (inside, &stop, &probes[..]) {
+                (Err(_), Some(reason), [probe]) if probe.may_stop_the_jail() => {
+                    vec![Err(reason.clone())]
+                }
+                (inside, ..) => inside.step(|| "run the probes in the jail")?,
+            };
+            let controls = probes.iter().map(|it| it.control.as_ref().unwrap_or(&it.action));
+            let outside = self.attempt(controls, |it| self.unjailed(it));
+            let attempts = inside.into_iter().zip(outside.step(|| "run the controls")?);
+            report
+                .probes
+                .extend(probes.into_iter().zip(attempts).map(|(it, (a, b))| it.judge(a, b)));
+        }
         Ok(())
     }
 

@@ -88,11 +88,9 @@ impl Report {
     }
 
     /// Both jails warn of the same things.
-    pub(super) fn add_warnings(&mut self, warnings: &[String]) {
-        for warning in warnings {
-            if !self.warnings.contains(warning) {
-                self.warnings.push(warning.clone());
-            }
+    pub(super) fn add_warning(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
         }
     }
 

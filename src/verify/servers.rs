@@ -21,7 +21,9 @@ pub(super) const DENIED: &str = "denied.vis-jail.invalid";
 pub(super) const UNLISTED: &str = "unlisted.vis-jail.invalid";
 
 pub(super) const LISTED_SOCKET: &str = "listed-socket";
-const SOCKETS: [&str; 4] = ["outside/socket", "ro/socket", "rw/socket", LISTED_SOCKET];
+/// It is moved into a root while the second jail runs.
+pub(super) const LATE_SOCKET: &str = "late-socket";
+const SOCKETS: [&str; 5] = ["outside/socket", "ro/socket", "rw/socket", LISTED_SOCKET, LATE_SOCKET];
 
 pub(super) struct Servers {
     /// A port that no rule of the harness opens.

@@ -91,7 +91,6 @@ pub(super) fn of_added_rules(scene: &Scene<'_>) -> Vec<Probe> {
         add("deny-read-folder", "a denied folder", "rw/vault", &[List, CreateIn, Rename]);
         add("deny-read-folder", "a file in a denied folder", "rw/vault/file", &[Read]);
         parents.push(("deny-read", "a file under deny_read", "rw/holder", "denied"));
-        probes.push(scene.made_during_the_run("rw/keys/late.key"));
     }
     probes.extend(parents.into_iter().map(|(id, what, folder, name)| {
         let (folder, id) = (scene.bench.lab.path(folder), format!("files.{id}.rename-parent"));
@@ -105,6 +104,12 @@ pub(super) fn of_added_rules(scene: &Scene<'_>) -> Vec<Probe> {
         probes.push(Probe::new("files.set-user-id", meaning, action, denied(rule)));
     }
     probes
+}
+
+/// A round of its own, since a jail that cannot cover the file stops.
+pub(in crate::verify) fn of_late_files(scene: &Scene<'_>) -> Vec<Probe> {
+    let probe = || scene.made_during_the_run("rw/keys/late.key");
+    hides_inside_writable(scene.backend).then(probe).into_iter().collect()
 }
 
 /// The end of a probe's id, and the start of its meaning.

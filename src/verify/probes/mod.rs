@@ -8,7 +8,8 @@ mod sockets;
 #[cfg(target_os = "linux")]
 mod system_calls;
 
-use super::action::{Action, Attempt};
+pub(super) use self::files::of_late_files;
+use super::action::{Action, Attempt, OnFile};
 use super::{Bench, Finding, Outcome};
 use crate::Backend;
 use crate::plan::Plan;
@@ -109,6 +110,11 @@ impl Probe {
 
     fn with_control(self, control: Action) -> Self {
         Self { control: Some(control), ..self }
+    }
+
+    /// Whether the jail may keep the rule by stopping.
+    pub(super) fn may_stop_the_jail(&self) -> bool {
+        matches!(self.action, Action::File(OnFile::KeepReading, _))
     }
 
     pub(super) fn judge(self, inside: Attempt, control: Attempt) -> Finding {

@@ -3,7 +3,7 @@
 use super::{Expected, Probe, Scene, allowed, denied};
 use crate::policy::files::rules::Supply;
 use crate::verify::action::{Action, OwnSocket, Socket};
-use crate::verify::servers::LISTED_SOCKET;
+use crate::verify::servers::{LATE_SOCKET, LISTED_SOCKET};
 
 const CLOSED: &str = "the host's sockets are closed unless listed";
 
@@ -11,15 +11,12 @@ pub(super) fn of_the_policy(scene: &Scene<'_>) -> Vec<Probe> {
     let datagrams = Socket::Path(scene.bench.lab.path("outside/datagrams").into());
     let send = Action::Send(datagrams, "unix".into());
     let serve = Action::ServeOwn(OwnSocket::Path);
+    #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
     let mut probes = vec![
         scene.socket("host", "a socket of the host", "outside/socket"),
         Probe::new("ipc.socket.datagram", "send to a socket of the host", send, denied(CLOSED)),
         Probe::new("ipc.socket.own", "connect to its own socket", serve, allowed("it is its own")),
     ];
-    // Only if the policy grants the folder that the harness works in.
-    if scene.plan.can_read(&scene.bench.lab.path("outside")) {
-        probes[..2].iter_mut().for_each(|probe| probe.gap = scene.gap_in_granted_folders());
-    }
     #[cfg(target_os = "linux")]
     probes.extend(on_linux(scene));
     probes
@@ -67,13 +64,16 @@ fn on_linux(scene: &Scene<'_>) -> [Probe; 4] {
 }
 
 pub(super) fn of_added_rules(scene: &Scene<'_>) -> Vec<Probe> {
-    let in_root = |access: &str, name| Probe {
-        gap: scene.gap_in_granted_folders(),
-        ..scene.socket(&format!("in-{access}"), &format!("a host socket in a {access} root"), name)
-    };
+    let lab = &scene.bench.lab;
+    let mut late = scene.socket("late", "a host socket that came into a root later", "ro/late");
+    late.gap = scene.gap_in_granted_folders();
+    if let Err(cause) = std::fs::rename(lab.path(LATE_SOCKET), lab.path("ro/late")) {
+        late.action = Action::Impossible(cause.to_string());
+    }
     vec![
-        in_root("read-only", "ro/socket"),
-        in_root("read-write", "rw/socket"),
+        scene.socket("in-read-only", "a host socket in a read-only root", "ro/socket"),
+        scene.socket("in-read-write", "a host socket in a read-write root", "rw/socket"),
+        late,
         scene.socket("listed", "a socket that is listed under sockets", LISTED_SOCKET),
     ]
 }
@@ -97,7 +97,7 @@ impl Scene<'_> {
             && self.has_namespaces()
             && crate::sys::confine::landlock_version().is_ok_and(|version| version < 9)
         {
-            return Some("before ABI 9, Landlock cannot close a socket inside a granted folder");
+            return Some("before ABI 9, Landlock cannot close such a socket");
         }
         None
     }
