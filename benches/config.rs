@@ -1,13 +1,13 @@
-//! What config files cost: at launch, and when they grow.
+//! What config files cost to load, and how that grows.
 //!
 //! `cargo bench --bench config`
 
 #[path = "../tests/rig/mod.rs"]
 mod rig;
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
+use rig::timing::medians;
 use rig::{Finish, Project};
 use vis_jail::config::Loader;
 
@@ -37,12 +37,10 @@ fn main() {
         ("four tiers, approved", &approved),
     ];
 
-    println!("{:<24}{:>12}{:>10}{:>8}", "", "cold load", "launch", "ratio");
-    let loads = medians(projects.map(|(_, project)| move || cold_load(project)));
-    let launches = medians(projects.map(|(_, project)| move || timed(project.run(&["/bin/true"]))));
-    for (((name, _), load), launch) in projects.iter().zip(loads).zip(launches) {
-        let ratio = launch.div_duration_f64(launches[0]);
-        println!("{name:<24}{load:>12.0?}{launch:>10.2?}{ratio:>8.2}");
+    println!("{:<24}{:>12}", "", "cold load");
+    let loads = medians(201, &projects.map(|(_, project)| move || cold_load(project)));
+    for ((name, _), load) in projects.iter().zip(loads) {
+        println!("{name:<24}{load:>12.0?}");
     }
     growth();
 }
@@ -62,22 +60,6 @@ fn tiered() -> Project {
 fn cold_load(project: &Project) -> Duration {
     let outcome = project.command(std::env::current_exe().unwrap()).arg("--once").outcome();
     Duration::from_nanos(outcome.ok().parse().unwrap())
-}
-
-fn timed(mut command: Command) -> Duration {
-    let started = Instant::now();
-    command.outcome().ok();
-    started.elapsed()
-}
-
-/// Takes turns, so that noise falls on all alike.
-fn medians<const N: usize>(measures: [impl Fn() -> Duration; N]) -> [Duration; N] {
-    let rounds: Vec<_> = (0..201).map(|_| measures.each_ref().map(|measure| measure())).collect();
-    std::array::from_fn(|index| {
-        let mut times: Vec<_> = rounds.iter().map(|round| round[index]).collect();
-        times.sort();
-        times[times.len() / 2]
-    })
 }
 
 /// A project that repeats a large global config, so that every item is read twice and compared.

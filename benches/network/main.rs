@@ -18,6 +18,7 @@ const CONNECTIONS: u64 = 300;
 #[derive(Clone, Copy)]
 enum Work {
     Download,
+    Upload,
     KeptRequests,
     NewConnections,
 }
@@ -32,8 +33,9 @@ struct Row {
 }
 
 fn rows() -> Vec<Row> {
-    use Work::{Download, KeptRequests, NewConnections};
+    use Work::{Download, KeptRequests, NewConnections, Upload};
     let (http1, http2, direct) = ("--http1.1", "--http2", "--http1.1 --noproxy \\*");
+    let parallel = "--http1.1 --no-progress-meter -Z --parallel-max 100 --parallel-immediate";
     let rows = [
         ("HTTPS download, tunnelled", Download, "https", false, http1),
         ("HTTPS keep-alive requests, tunnelled", KeptRequests, "https", false, http1),
@@ -44,6 +46,9 @@ fn rows() -> Vec<Row> {
         ("HTTP/2 download, inspected", Download, "https", true, http2),
         ("HTTP/2 requests, inspected", KeptRequests, "https", true, http2),
         ("HTTPS download, ignoring the proxy", Download, "https", false, direct),
+        ("HTTPS upload, tunnelled", Upload, "https", false, "--http1.1 -H Expect: -T upload"),
+        ("100 parallel clients, tunnelled", KeptRequests, "https", false, parallel),
+        ("100 parallel clients, plain HTTP", KeptRequests, "http", false, parallel),
         ("new HTTPS connections, tunnelled", NewConnections, "https", false, http1),
         ("new HTTPS connections, ignoring the proxy", NewConnections, "https", false, direct),
     ];
@@ -56,6 +61,7 @@ impl Row {
     fn rate(&self, runner: &Runner, project: &Project) -> Option<f64> {
         let (amount, page) = match self.work {
             Work::Download => (DOWNLOAD_MIB, "files/download".into()),
+            Work::Upload => (DOWNLOAD_MIB, "small".into()),
             Work::KeptRequests => (REQUESTS, format!("small?[1-{REQUESTS}]")),
             Work::NewConnections => (CONNECTIONS, format!("small?[1-{CONNECTIONS}]")),
         };
@@ -90,7 +96,7 @@ impl Row {
             Some(values[ROUNDS / 2])
         };
         let direct = median(&|round| round[0]).expect("the work succeeds with no jail");
-        let unit = if matches!(self.work, Work::Download) { " MiB/s" } else { "/s" };
+        let unit = if matches!(self.work, Work::Download | Work::Upload) { " MiB/s" } else { "/s" };
         let ratios = (1..runners.len()).map(|at| median(&|round| Some(round[at]? / round[0]?)));
         let ratios = ratios.map(|ratio| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}")));
         [format!("{direct:.0}{unit}")].into_iter().chain(ratios).collect()
@@ -109,6 +115,7 @@ fn main() {
     let (project, runners) = (Project::new(), peers::runners());
     std::fs::copy(hosts::path("ca.pem"), project.path("ca.pem")).unwrap();
     std::fs::write(hosts::path("www/download"), vec![7; (DOWNLOAD_MIB << 20) as usize]).unwrap();
+    std::fs::File::create(project.path("upload")).unwrap().set_len(DOWNLOAD_MIB << 20).unwrap();
 
     print_row(
         "ratio to direct (-: failed, or over 10 s)",

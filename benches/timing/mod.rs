@@ -1,10 +1,10 @@
 //! Trees to measure on, and medians of commands' times.
 
 use std::fs;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
-use crate::rig::Project;
+use crate::rig::{Project, timing};
 
 /// Ten files to a folder, three folders deep.
 pub fn tree(files: usize) -> Project {
@@ -26,21 +26,13 @@ pub fn folder(n: usize) -> String {
 }
 
 pub fn time(mut command: Command) -> Duration {
-    let began = Instant::now();
-    assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{command:?}");
-    began.elapsed()
+    timing::time_command(&mut command)
 }
 
-/// Medians in milliseconds. The cases take turns, so that noise falls on all alike.
+/// Medians in milliseconds.
 pub fn medians<const N: usize>(rounds: usize, cases: [&dyn Fn() -> Duration; N]) -> [f64; N] {
-    let mut times = [const { Vec::new() }; N];
-    for _ in 0..rounds {
-        times.iter_mut().zip(cases).for_each(|(times, case)| times.push(case()));
-    }
-    times.map(|mut times| {
-        times.sort();
-        times[times.len() / 2].as_secs_f64() * 1e3
-    })
+    let times = timing::medians(rounds, &cases);
+    std::array::from_fn(|index| times[index].as_secs_f64() * 1e3)
 }
 
 pub fn row(what: &str, time: f64, (base, base_time): (&str, f64)) {

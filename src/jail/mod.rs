@@ -10,7 +10,6 @@ mod foreground;
 mod host;
 pub mod named;
 mod stdio;
-mod supplied;
 
 use std::ffi::OsStr;
 use std::fmt;

@@ -1,0 +1,56 @@
+//! How the watcher and the limits act on a running jail.
+
+use std::io;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::backend::Init;
+use crate::backend::protocol::Request;
+use crate::draft::Reach;
+use crate::events::{Event, Observer};
+use crate::jail::Cause;
+use crate::plan::Enforcer;
+use crate::plan::layout::Cover;
+use crate::process::protocol::Order;
+
+pub(super) struct Warden {
+    pub init: Init,
+    pub observer: Observer,
+    pub draft: OnceLock<Reach>,
+    last_kill: Mutex<Option<(Instant, Cause)>>,
+}
+
+impl Warden {
+    pub(super) fn new(init: Init, observer: Observer) -> Self {
+        Self { init, observer, draft: OnceLock::new(), last_kill: Mutex::new(None) }
+    }
+
+    pub(super) fn killed_within(&self, recent: Duration) -> Option<Cause> {
+        let last_kill = self.last_kill.lock().unwrap_or_else(PoisonError::into_inner);
+        last_kill.clone().filter(|(at, _)| at.elapsed() <= recent).map(|(_, cause)| cause)
+    }
+
+    pub(super) fn kill(&self, cause: Cause) {
+        let record = Some((Instant::now(), cause.clone()));
+        *self.last_kill.lock().unwrap_or_else(PoisonError::into_inner) = record;
+        let recovers = matches!(cause, Cause::Limit { .. });
+        if !recovers || self.init.order(&Order::KillAll, &[]).is_err() {
+            self.init.stop();
+        }
+        self.observer.emit(|| Event::Killed { reason: cause.to_string() });
+    }
+}
+
+impl Enforcer for Warden {
+    fn cover(&self, covers: &[Cover]) -> io::Result<()> {
+        let withhold = self.draft.get().map(|draft| Request::Withhold(draft.secrets(covers)));
+        let mut requests = withhold.into_iter().chain([Request::Cover(covers.to_vec())]);
+        let answer = requests.try_for_each(|request| self.init.ask(&request).map(drop));
+        // A jail that has been told to end needs no more covers.
+        answer.or_else(|error| if self.init.is_stopped() { Ok(()) } else { Err(error) })
+    }
+
+    fn stop(&self, reason: String) {
+        self.kill(Cause::Unguarded { reason });
+    }
+}
