@@ -25,10 +25,6 @@ impl ReadAhead {
         Self { stream, early: early.into(), busy: false }
     }
 
-    pub fn into_parts(self) -> (TcpStream, Bytes) {
-        (self.stream, self.early)
-    }
-
     fn poll_bulk(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
         ready!(self.stream.poll_read_ready(context))?;
         let mut buffer = Vec::with_capacity(BULK_READ);

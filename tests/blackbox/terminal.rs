@@ -87,7 +87,11 @@ fn the_command_can_be_suspended_and_resumed(project: &Project) {
 fn a_resize_reaches_the_command(project: &Project) {
     let mut terminal = Terminal::open(project);
     let script = "trap \"stty size\" WINCH; stty size; while :; do sleep 0.01; done";
-    terminal.enter(&format!("$run bash -c '{script}'")).expect("24 80").resize(50, 132).expect("50 132");
+    terminal
+        .enter(&format!("$run bash -c '{script}'"))
+        .expect("24 80")
+        .resize(50, 132)
+        .expect("50 132");
     terminal.press(SUSPEND).expect("Stopped").expect(PROMPT).resize(30, 100);
     terminal.enter("fg").expect("30 100").press(INTERRUPT).expect_status(130);
 }

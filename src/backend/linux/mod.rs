@@ -3,9 +3,9 @@
 pub(super) mod bwrap;
 mod covers;
 mod filter;
+pub(super) mod host_sockets;
 pub(super) mod init;
 pub(super) mod landlock;
-pub(super) mod host_sockets;
 mod mounts;
 pub(super) mod namespaces;
 mod network;

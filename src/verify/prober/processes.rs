@@ -25,8 +25,8 @@ pub(super) fn attempt(action: &OnProcess, process: Process) -> io::Result<()> {
             let parent = std::os::unix::process::parent_id();
             let threads = std::fs::read_dir(format!("/proc/{parent}/task"))?.flatten();
             let threads = threads.filter_map(|it| it.file_name().to_str()?.parse().ok());
-            threads
-                .fold(Err(io::ErrorKind::NotFound.into()), |so_far, it| so_far.or(on(action, it)))
+            let outcomes = threads.map(|thread| on(action, thread));
+            outcomes.reduce(Result::or).unwrap_or(Err(io::ErrorKind::NotFound.into()))
         }
         Process::Child => {
             let child = Decoy::start(&std::env::current_exe()?)?;
