@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use crate::rig::{Finish, Project};
-use crate::{a_project_for_each_backend, stays_flat};
+use crate::{Slack, a_project_for_each_backend, stays_flat};
 
 pub fn run(each_round: u32, round: Duration) {
     let projects = a_project_for_each_backend();
     let files = |project: &Project| project.unjailed("find ~ | wc -l").ok().to_owned();
     let (mut launched, mut warm_files) = (0, None);
-    stays_flat("launches", 0, || {
+    stays_flat("launches", Slack { descriptors: 0, kib: 1024 }, || {
         let (start, each) = (Instant::now(), each_round.div_ceil(projects.len() as u32));
         std::thread::scope(|scope| {
             for project in &projects {

@@ -19,7 +19,12 @@ const LAUNCHES: f64 = 20_000.0;
 const DURATION: Duration = Duration::from_secs(600);
 /// Each part runs in this many rounds. The first two fill caches and pools.
 const ROUNDS: u32 = 10;
-const SLACK_KIB: u64 = 1024;
+
+/// How much more than it held when warm a part may hold.
+struct Slack {
+    descriptors: usize,
+    kib: u64,
+}
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -33,6 +38,8 @@ fn main() {
             for part in ["launches", "traffic"] {
                 scope.spawn(move || {
                     let mut child = Command::new(std::env::current_exe().unwrap());
+                    // Or glibc would keep freed buffers, and each new peak would look like growth.
+                    child.env("MALLOC_MMAP_THRESHOLD_", "16384");
                     let outcome =
                         child.args([part, &share.to_string()]).stdout(Stdio::inherit()).outcome();
                     // A task of the proxy, or a jail's init, can panic without ending the process.
@@ -49,12 +56,12 @@ fn a_project_for_each_backend() -> Vec<Project> {
 }
 
 /// Runs the rounds, each of which says what it did. Once warm, none may end up holding more.
-fn stays_flat(part: &str, spare_descriptors: usize, mut round: impl FnMut() -> String) {
+fn stays_flat(part: &str, slack: Slack, mut round: impl FnMut() -> String) {
     let mut warm: Option<([usize; 3], u64)> = None;
     for number in 1..=ROUNDS {
         let done = round();
         if let Some((before, _)) = warm {
-            let most = [before[0] + spare_descriptors, before[1], before[2]];
+            let most = [before[0] + slack.descriptors, before[1], before[2]];
             rig::eventually(
                 &format!("descriptors, threads and processes are at most {most:?}"),
                 || held().iter().zip(most).all(|(now, most)| *now <= most),
@@ -65,7 +72,7 @@ fn stays_flat(part: &str, spare_descriptors: usize, mut round: impl FnMut() -> S
             "{part} {number}/{ROUNDS}: {done}; {kib} KiB, {descriptors} descriptors, {threads} threads, {processes} processes"
         );
         match warm {
-            Some((_, before)) => assert!(kib < before + SLACK_KIB, "{part}: it had {before} KiB"),
+            Some((_, before)) => assert!(kib < before + slack.kib, "{part}: it had {before} KiB"),
             None => warm = (number == 2).then_some(([descriptors, threads, processes], kib)),
         }
     }

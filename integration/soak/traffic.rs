@@ -6,7 +6,7 @@ use std::time::Duration;
 use vis_jail::Stdio;
 
 use crate::hosts::Server;
-use crate::{a_project_for_each_backend, stays_flat};
+use crate::{Slack, a_project_for_each_backend, stays_flat};
 
 /// The most that a jail keeps for later: upstream connections, and both ends of its pipes.
 const POOLED: usize = 64 + 2 * 8;
@@ -27,7 +27,9 @@ pub fn run(round: Duration) {
         client.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
     };
     let mut clients: Vec<_> = projects.iter().map(start).collect();
-    stays_flat("traffic", POOLED * projects.len(), || {
+    // The pools fill and empty by chance, and each connection in them has its buffers.
+    let slack = Slack { descriptors: POOLED * projects.len(), kib: 4096 };
+    stays_flat("traffic", slack, || {
         for client in &mut clients {
             writeln!(client.stdin.as_mut().unwrap(), "{}", round.as_secs_f64()).unwrap();
         }
