@@ -3,6 +3,8 @@
 mod dotenv;
 mod dotenv_files;
 mod explain;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod helper;
 mod quarantine;
 
