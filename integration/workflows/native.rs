@@ -89,7 +89,7 @@ fn archives_keep_their_metadata(project: &Project) {
 fn shell_plumbing(project: &Project) {
     let script = "diff <(seq 3) <(printf '1\\n2\\n3\\n'); echo out >/dev/stdout; cat /dev/stdin <<<here
         seq 50000 | sort -S 64k -rn | sed -n 1p; seq 4 | xargs -P4 -I{} flock lock sh -c 'echo >>lines'; wc -l <lines; rm lines
-        timeout 0.1 sleep 9 || echo $?; sleep 9 & pkill -P $$ sleep; wait $! || echo $?
+        timeout 0.1 sleep 9 || echo $?; sleep 60 & until pkill -P $$ sleep; do :; done; wait $! || echo $?
         script -qec 'test -t 0 && echo terminal >/dev/tty' /dev/null; whoami; nproc; date -d @0 +%Z; df . >/dev/null; ps -o comm= $$";
     assert_eq!(work(project, script), on_host(project, script));
 }

@@ -96,7 +96,7 @@ pub(in crate::backend) fn adapt(
         setup.limits.tasks.and_then(|most| Some(most.saturating_add(threads_now()?)));
 
     let mut quarters = Furnishing::new(&relocation.temp, &setup.layout.grants, supplied);
-    let for_tools = tools::accommodate(&mut quarters, relocation.home.as_deref());
+    let for_tools = tools::accommodate(&mut quarters, relocation.home.as_deref(), supplied);
     let mut moved = moved(plan, relocation, &quarters, supplied);
     moved.variables.extend(for_tools);
     let has_terminal = std::io::stdin().is_terminal() || std::io::stdout().is_terminal();

@@ -1,9 +1,10 @@
-//! Tools that look past `HOME` and `TMPDIR`, or that cannot bear how long those are here.
+//! Tools that ignore the variables that lead to the jail's files, or cannot bear their long paths.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::quarters::Furnishing;
+use crate::plan::layout::GeneratedFile;
 use crate::text::shell_word;
 
 /// ssh itself would look in the account's home, and not in the private one.
@@ -17,6 +18,7 @@ Host *
 pub(super) fn accommodate(
     quarters: &mut Furnishing,
     private_home: Option<&Path>,
+    supplied: &[GeneratedFile],
 ) -> Vec<(OsString, OsString)> {
     // tmux resolves links, and then needs room for a socket's name.
     let mut variables = vec![("TMUX_TMPDIR".into(), quarters.shared_memory().into())];
@@ -26,6 +28,13 @@ pub(super) fn accommodate(
         let ssh = format!("ssh -F {}", shell_word(quarters.add_file("ssh_config", SSH_CONFIG)));
         variables.push(("GNUPGHOME".into(), gnupg.into()));
         variables.push(("GIT_SSH_COMMAND".into(), ssh.into()));
+    }
+    // wget with GnuTLS reads no CA variable, and the system's bundle cannot be replaced.
+    let is_bundle = |path: &&PathBuf| path.extension().is_some_and(|it| it == "crt" || it == "pem");
+    let bundle = supplied.iter().map(|file| &file.path).find(is_bundle);
+    if let Some(bundle) = bundle.and_then(|usual| quarters.place_of(usual)) {
+        let settings = format!("ca_certificate = {}\n", bundle.display());
+        variables.push(("WGETRC".into(), quarters.add_file("wgetrc", &settings).into()));
     }
     variables
 }
