@@ -38,6 +38,7 @@ node:
     - $PNPM_HOME/nodejs|~/.local/share/pnpm/nodejs
     - $PNPM_HOME/.tools|~/.local/share/pnpm/.tools
     - $BUN_INSTALL/install/global|~/.bun/install/global
+  hide: ["{install}/etc/npmrc"]
   pass: [VOLTA_HOME, NODE_ENV]
   registry_variables: [NPM_CONFIG_REGISTRY, npm_config_registry, YARN_NPM_REGISTRY_SERVER, COREPACK_NPM_REGISTRY, BUN_CONFIG_REGISTRY]
   hosts: [registry.npmjs.org, registry.yarnpkg.com, nodejs.org]

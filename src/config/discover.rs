@@ -5,7 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::store::{Store, is_gone};
-use super::{ConfigError, Problem, earlier_ground};
+use super::{ConfigError, Problem};
+use crate::plan::ground::Ground;
 use crate::plan::resolve;
 use crate::policy::Launcher;
 use crate::text::printable;
@@ -20,7 +21,12 @@ const PROJECT_TIERS: &[&[&str]] = &[&["vis.yml", "vis.yaml"], &["vis-jail.yml", 
 const LOCAL_TIERS: &[&[&str]] = &[&["config.yml", "config.yaml"]];
 
 pub(super) fn global_files(home: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
-    files_in(&home.join(".vis"), GLOBAL_TIERS, problems)
+    files_under(&home.join(".vis"), GLOBAL_TIERS, problems)
+}
+
+/// Like [`files_in`], with one look where there is no such folder.
+fn files_under(folder: &Path, tiers: &[&[&str]], problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+    if is_gone(folder) { Vec::new() } else { files_in(folder, tiers, problems) }
 }
 
 /// The folder that a project file belongs to.
@@ -32,7 +38,7 @@ pub(super) fn project_of(file: &Path) -> &Path {
 
 fn project_files(folder: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
     let mut files = files_in(folder, PROJECT_TIERS, problems);
-    files.extend(files_in(&folder.join(".vis"), LOCAL_TIERS, problems));
+    files.extend(files_under(&folder.join(".vis"), LOCAL_TIERS, problems));
     files
 }
 
@@ -145,19 +151,14 @@ pub(super) fn follow(named: &Path, launcher: &Launcher) -> Result<PathBuf, Confi
     if real == named {
         return Ok(real);
     }
-    let ground = earlier_ground(launcher);
-    for link in resolve::follow(named).links {
-        if let Some(place) = ground.over(&link.path).filter(|place| !real.starts_with(place)) {
-            let [link, place, real] =
-                [&*link.path, place, &real].map(|path| printable(path.display()));
-            let reason = format!(
-                "the link {link} leads out of {place}, where a jail could have made it\n  \
-                 fix: if you mean it, use the real path, {real}"
-            );
-            return Err(ConfigError::Directory { path: named.into(), reason });
-        }
-    }
-    Ok(real)
+    let (ground, trail) = (Ground::of(launcher), resolve::follow(named));
+    let Some((link, place)) = ground.way_out(&trail) else { return Ok(real) };
+    let [link, place, real] = [link, place, &real].map(|path| printable(path.display()));
+    let reason = format!(
+        "the link {link} leads out of {place}, where a jail could have made it\n  \
+         fix: if you mean it, use the real path, {real}"
+    );
+    Err(ConfigError::Directory { path: named.into(), reason })
 }
 
 /// Whether the folder would count as a project.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::Problem;
 use super::values::{Profile, absolute};
+use crate::plan::resolve::follow;
 use crate::policy::environment::{Declaration, Source, require_settable};
 use crate::policy::files::{Access, Root};
 use crate::policy::network::HostPattern;
@@ -40,7 +41,11 @@ impl GivenFlags {
         let root = |(path, access): &(PathBuf, Access)| {
             let flag = if *access == Access::ReadOnly { "--ro" } else { "--rw" };
             let path = absolute(path, &launcher.start_dir, &launcher.home);
-            Sourced::new(Root { path, access: *access, ..Root::default() }, Origin::Flag(flag))
+            let real = Some(follow(&path).real);
+            Sourced::new(
+                Root { path, real, access: *access, ..Root::default() },
+                Origin::Flag(flag),
+            )
         };
         let port = |&port: &u16| {
             if port == 0 { Err("a port is from 1 to 65535".into()) } else { Ok(port) }

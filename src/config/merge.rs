@@ -8,7 +8,8 @@ use super::flags::Flags;
 use super::reader::Grant;
 use super::tier::Tier;
 use super::values::{HostPath, Profile};
-use super::{Problem, condition, earlier_ground, hints};
+use super::{Problem, condition, hints};
+use crate::plan::ground::Ground;
 use crate::plan::resolve::follow;
 use crate::policy::files::{Access, FilePolicy, Root};
 use crate::policy::network::NetworkPolicy;
@@ -201,8 +202,8 @@ impl<'a> Stack<'a> {
         if candidates.iter().any(|(_, exists)| exists.is_some()) {
             let roots = candidates.iter().map(|(root, _)| root).chain(&flags.roots);
             let roots = roots.filter(|root| root.value.access == Access::ReadWrite);
-            let now = &mut ground.insert(earlier_ground(launcher)).now;
-            now.extend(roots.map(|root| follow(&root.value.path).real));
+            let now = &mut ground.insert(Ground::of(launcher)).now;
+            now.extend(roots.map(|root| root.value.place().to_owned()));
             now.extend(policy.workspace().map(Into::into));
         }
         for (root, exists) in candidates {
@@ -249,6 +250,7 @@ impl CatalogEntry {
             description: self.description.as_ref().and_then(|Grant(text)| text.clone()),
             search: self.search,
             python_name: self.python_name.as_ref().map(|name| name.0.clone()),
+            real: Some(follow(path).real),
         };
         Some((root, exists))
     }

@@ -30,10 +30,3 @@ pub use flags::parse_variable;
 pub use loader::{Checked, Loader};
 pub use trust::Review;
 pub use values::parse_duration;
-
-use crate::plan::{ground::Ground, resolve::follow};
-
-/// Every place that a jail could write in an earlier run.
-pub(crate) fn earlier_ground(launcher: &crate::policy::Launcher) -> Ground {
-    Ground::new(&follow(&launcher.state_dir).real)
-}

@@ -71,9 +71,10 @@ impl Sources {
             .try_for_each(|workspace| discover::require_fit_workspace(workspace, &home))?;
 
         let anchors = anchors(workspace.as_ref().unwrap_or(start), &projects, &store);
-        let global = match loader.no_global {
-            true => Vec::new(),
-            false => discover::global_files(&launcher.home, &mut findings.problems),
+        // A skipped file still sets the policy of later runs, and may link into the workspace.
+        let (global, mut skipped) = match loader.no_global {
+            true => (Vec::new(), discover::global_files(&launcher.home, &mut Vec::new())),
+            false => (discover::global_files(&launcher.home, &mut findings.problems), Vec::new()),
         };
         let given = loader.config_files.iter().map(|file| absolute(file, start, &launcher.home));
         let given: Vec<_> = given.collect();
@@ -84,7 +85,7 @@ impl Sources {
                 .collect()
         };
         let global = read(&global, &anchors);
-        let (mut project, mut skipped, mut workspace_has_config) = (Vec::new(), Vec::new(), false);
+        let (mut project, mut workspace_has_config) = (Vec::new(), false);
         for Project { folder, mut files, .. } in projects {
             workspace_has_config |=
                 !loader.no_project && !files.is_empty() && Some(&folder) == workspace.as_ref();
@@ -186,9 +187,8 @@ impl Sources {
             .filter(|workspace| workspace.origin == Origin::BuiltIn)
             .map(|w| &w.value.path);
         // A command could write a deleted file again, with the very content that was approved.
-        let roots = policy.files.roots.iter().map(|root| &root.value.path);
-        let reach: Vec<_> =
-            workspace.map(|workspace| &workspace.value.path).into_iter().chain(roots).collect();
+        let roots = policy.files.roots.iter().map(|root| root.value.place());
+        let reach: Vec<_> = policy.workspace().into_iter().chain(roots).collect();
         let lapsed = |file: &Path| {
             reach.iter().any(|root| file.starts_with(root))
                 && !used().any(|used| used == file)

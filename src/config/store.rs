@@ -46,7 +46,10 @@ impl Store {
         change: impl FnOnce(&mut Self) -> T,
     ) -> Result<T, ConfigError> {
         let failed = |cause| ConfigError::Store { path: state_dir.join(NAME), cause };
-        let _lock = lock(state_dir).map_err(failed)?;
+        let _lock = lock(state_dir).map_err(|cause| {
+            let fix = "set XDG_STATE_HOME to a folder of your own that you can write";
+            failed(io::Error::new(cause.kind(), format!("{cause}\n  fix: {fix}")))
+        })?;
         let mut store = Self::read(state_dir)?;
         let outcome = change(&mut store);
         store.workspaces.retain(|workspace| !is_gone(workspace));

@@ -7,6 +7,8 @@ use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
 
+use crate::plan::hostile::open_exactly;
+
 const LIMIT: u64 = 1 << 20;
 /// A FIFO must not block, and a terminal must not become ours.
 const FLAGS: OFlags =
@@ -22,17 +24,7 @@ pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
 /// Like [`read`], but fails if any part of the path is a link.
 pub(crate) fn read_without_links(path: &Path) -> io::Result<Vec<u8>> {
     require_regular(&rustix::fs::stat(path)?)?;
-    #[cfg(target_os = "linux")]
-    let opened = {
-        let resolve = rustix::fs::ResolveFlags::NO_SYMLINKS;
-        rustix::fs::openat2(rustix::fs::CWD, path, FLAGS, Mode::empty(), resolve)
-    };
-    #[cfg(not(target_os = "linux"))]
-    let opened = {
-        let no_links = OFlags::from_bits_retain(libc::O_NOFOLLOW_ANY as u32);
-        rustix::fs::open(path, FLAGS | no_links, Mode::empty())
-    };
-    content(opened?)
+    content(open_exactly(path, FLAGS)?)
 }
 
 fn require_regular(status: &rustix::fs::Stat) -> io::Result<()> {

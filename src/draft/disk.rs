@@ -15,19 +15,12 @@ use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::node::Node;
+pub(super) use crate::plan::hostile::open_file;
 use crate::plan::hostile::{open_exactly, open_parent};
 
 /// Past this many files, flushing the whole file system is quicker than flushing each.
 const MOST_SINGLE_FLUSHES: usize = 32;
 const BLOCK: usize = 64 << 10;
-
-pub(super) fn open_file(path: &Path) -> io::Result<File> {
-    let file = File::from(open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
-    match file.metadata()?.is_file() {
-        true => Ok(file),
-        false => Err(io::Error::other("it is no longer a regular file")),
-    }
-}
 
 /// Opens a file of a draft, whatever mode the jail gave it.
 pub(super) fn open_own_file(path: &Path) -> io::Result<File> {

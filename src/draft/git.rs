@@ -9,6 +9,7 @@ use super::node::Node;
 use super::store::{Folder, Record};
 use super::upper::{Held, Pair, Upper};
 use crate::plan::Plan;
+use crate::plan::git::index::staged;
 use crate::plan::git::inspect;
 use crate::plan::private::folder_name;
 use crate::policy::files::names;
@@ -88,7 +89,7 @@ pub(super) fn is_only_refreshed(
     record.indexes.iter().any(|index| index == path) && {
         let kept = kept_index(folder, path);
         version == path && is_copy_of(path, &kept)
-            || inspect::staged(&kept).is_some_and(|before| inspect::staged(version) == Some(before))
+            || staged(&kept).is_some_and(|before| staged(version) == Some(before))
     }
 }
 

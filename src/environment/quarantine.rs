@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
-use crate::config::earlier_ground;
 use crate::plan::Plan;
 use crate::plan::ground::Ground;
 use crate::plan::resolve::follow;
@@ -21,7 +20,7 @@ pub(super) struct Quarantine<'a> {
 
 impl<'a> Quarantine<'a> {
     pub(super) fn new(policy: &'a Policy, plan: Option<&'a Plan>) -> Self {
-        let mut unconfined = earlier_ground(&policy.launcher);
+        let mut unconfined = Ground::of(&policy.launcher);
         unconfined.now.extend(policy.workspace().map(Into::into));
         Self { policy, plan, unconfined }
     }

@@ -9,7 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::resolve::Trail;
+use super::resolve::{Trail, follow};
+use crate::policy::Launcher;
 
 /// For each entry: `n` or `d`, the path, and a NUL. Appending is atomic, so launches need no lock.
 const RECORD: &str = "writable.v1";
@@ -27,6 +28,11 @@ pub(crate) struct Ground {
 impl Ground {
     pub(crate) fn new(state: &Path) -> Self {
         Self { now: vec![state.into()], record: state.join(RECORD), earlier: OnceLock::new() }
+    }
+
+    /// Every place that a jail could write in an earlier run.
+    pub(crate) fn of(launcher: &Launcher) -> Self {
+        Self::new(&follow(&launcher.state_dir).real)
     }
 
     pub(crate) fn holds_now(&self, path: &Path) -> bool {
@@ -47,6 +53,13 @@ impl Ground {
     /// The first link on the way that a jail could have made, and the place that it could write.
     pub(crate) fn planted_link<'a>(&'a self, trail: &'a Trail) -> Option<(&'a Path, &'a Path)> {
         trail.links.iter().find_map(|link| Some((link.path.as_path(), self.over(&link.path)?)))
+    }
+
+    /// Like `planted_link`, for a link that leads out of that place, to what no jail could reach.
+    pub(crate) fn way_out<'a>(&'a self, trail: &'a Trail) -> Option<(&'a Path, &'a Path)> {
+        let mut places =
+            trail.links.iter().filter_map(|it| Some((&*it.path, self.over(&it.path)?)));
+        places.find(|(_, place)| !trail.real.starts_with(place))
     }
 
     /// Whether a jail could have changed what is at the end of this trail.

@@ -77,6 +77,8 @@ pub(crate) struct Guards {
     pub kept: BTreeMap<PathBuf, Guard>,
     pub(super) reported: Vec<(Listed, Option<Stamp>)>,
     pub(super) registered_submodules: Vec<PathBuf>,
+    /// The git directories that were looked through.
+    pub(super) repositories: HashSet<PathBuf>,
 }
 
 /// All that is needed to list the guards, at launch and again when the host edits a git config.
@@ -136,9 +138,9 @@ impl Sources {
                 .map(|name| folder.join(name))
                 .filter(|it| *it != survey.vis.real)
             {
-                match Stamp::at(&path) {
-                    Some(_) => list(path, JAIL_CONFIG, Duty::Protect),
-                    None => list(path, NEW_PROJECT_FILE, Duty::Report),
+                match survey.resolver.follow(&path).is_absent() {
+                    false => list(path, JAIL_CONFIG, Duty::Protect),
+                    true => list(path, NEW_PROJECT_FILE, Duty::Report),
                 }
             }
             REPORTED.iter().for_each(|(path, what)| list(folder.join(path), what, Duty::Report));
@@ -194,7 +196,11 @@ impl Sources {
             registered: Vec::new(),
         };
         self.checkouts.iter().try_for_each(|checkout| explorer.explore(checkout))?;
-        let mut guards = Guards { registered_submodules: explorer.registered, ..Guards::default() };
+        let mut guards = Guards {
+            registered_submodules: explorer.registered,
+            repositories: explorer.seen,
+            ..Guards::default()
+        };
         let (listed, mut seen) = (explorer.found, HashSet::new());
         for listed in listed.iter().filter(|it| seen.insert(it.path.as_os_str())) {
             let liftable =
@@ -251,7 +257,9 @@ impl Guards {
     ) {
         if matches!(listed.duty, Duty::Report | Duty::Inspect) {
             if rules.is_writable_ground(&listed.path) {
-                self.reported.push((listed.clone(), content_stamp(&listed.path)));
+                let stamp =
+                    resolver.follow(&listed.path).kind.and_then(|_| content_stamp(&listed.path));
+                self.reported.push((listed.clone(), stamp));
             }
             return;
         }
@@ -278,7 +286,7 @@ impl Guards {
         match listed.duty {
             Duty::Pin => return keep(&listed.path, pin, true),
             Duty::Forbidden if trail.blocked_at.is_none() => {
-                return keep(&listed.path, Response::MoveAside, false);
+                return keep(&listed.path, Response::MoveAside, !trail.is_absent());
             }
             _ => trail.links.iter().for_each(|link| keep(&link.path, pin, true)),
         }
@@ -290,7 +298,10 @@ impl Guards {
             _ if trail.blocked_at.is_some() || is_a_root => {}
             (_, Some(_)) => keep(&trail.real, protect, true),
             (Duty::Protect, None) => keep(&trail.real, protect, false),
-            (Duty::Obeyed, None) => keep(&trail.real, Response::MoveAside, false),
+            // Too long a chain of links ends at one of them, which may be anybody's.
+            (Duty::Obeyed, None) if resolver.follow(&trail.real).links.is_empty() => {
+                keep(&trail.real, Response::MoveAside, false)
+            }
             _ => {}
         }
     }

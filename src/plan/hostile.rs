@@ -1,7 +1,7 @@
 //! Reading and changing files where a jail may have planted links, FIFOs or huge files.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -29,13 +29,23 @@ pub(crate) fn open_exactly(path: &Path, flags: OFlags) -> rustix::io::Result<Own
     }
 }
 
-/// Reads a regular file of bounded size, at a path with no links.
-pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+/// Opens a regular file, at a path with no links.
+pub(crate) fn open_file(path: &Path) -> io::Result<File> {
+    open_regular(path).map(|(file, _)| file)
+}
+
+fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
     let file = File::from(open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY)?);
     let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+    match metadata.is_file() {
+        true => Ok((file, metadata)),
+        false => Err(io::Error::other("it is not a regular file")),
     }
+}
+
+/// Reads such a file, if its size is bounded.
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, metadata) = open_regular(path)?;
     if metadata.len() > MOST_BYTES {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 8 MiB"));
     }
@@ -84,4 +94,16 @@ pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
         }
         other => Ok(other?),
     }
+}
+
+/// Like [`move_aside`], but into a new folder, so that a pattern for its name goes on matching.
+pub(super) fn move_aside_whole(path: &Path) -> io::Result<PathBuf> {
+    unlock(path.parent().unwrap_or(path))?;
+    let ((parent, name), aside) = (open_parent(path)?, super::private::unique_name(ASIDE));
+    rustix::fs::mkdirat(&parent, &aside, Mode::RWXU)?;
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = rustix::fs::openat(&parent, &aside, flags, Mode::empty())?;
+    let moved = rustix::fs::renameat(&parent, name, folder, name);
+    moved.inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &aside, AtFlags::REMOVEDIR))?;
+    Ok(path.with_file_name(aside).join(name))
 }

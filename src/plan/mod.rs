@@ -88,8 +88,8 @@ impl Plan {
         let launcher = &policy.launcher;
         let search_path =
             std::env::split_paths(launcher.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
-        let search_path: Vec<_> =
-            search_path.map(|folder| launcher.start_dir.join(folder)).collect();
+        let as_written: Vec<_> = search_path.collect();
+        let search_path: Vec<_> = as_written.iter().map(|it| launcher.start_dir.join(it)).collect();
         let workspace = policy.files.workspace.as_ref().map(|it| it.value.path.clone());
 
         // What the user named comes first, since it decides which ground is hostile to the rest.
@@ -107,7 +107,7 @@ impl Plan {
         roots::settle_temp_variable(&mut survey);
         let relay = Relay::plan(&mut survey, &folders, &search_path);
         let global_git = git::global::grant(&mut survey)?;
-        profiles::grant(&mut survey, &search_path);
+        profiles::grant(&mut survey, &as_written);
         drop_needless_grants(&mut survey.rules);
 
         system::hide_secrets(&mut survey);
@@ -193,9 +193,8 @@ impl Plan {
             ));
         }
         // A launcher that was killed may have left one in place.
-        for (path, guard) in
-            self.guards.kept.iter().filter(|(_, it)| it.response == Response::MoveAside)
-        {
+        let existing = self.guards.kept.iter().filter(|(_, it)| it.stamp.is_some());
+        for (path, guard) in existing.filter(|(_, it)| it.response == Response::MoveAside) {
             watch::move_aside(path, guard, self, observer)
                 .step(|| format!("move {} aside", path.display()))?;
         }

@@ -194,7 +194,7 @@ pub(crate) fn remove_tree(folder: &Path) -> io::Result<()> {
 
 /// Trusts the links in a place again, which a jail could once write. Tells whether one could.
 pub fn forget_writable(policy: &Policy, place: &Path) -> Result<bool, Error> {
-    let ground = Ground::new(&resolve::follow(&policy.launcher.state_dir).real);
+    let ground = Ground::of(&policy.launcher);
     let place = resolve::follow(&policy.launcher.start_dir.join(place)).real;
     ground.forget(&place).step(|| "update the record of writable places")
 }

@@ -72,7 +72,11 @@ impl Resolver {
                 Component::RootDir => trail.real = "/".into(),
                 Component::ParentDir => {
                     trail.real.pop();
-                    trail.kind = trail.kind.filter(|_| trail.is_folder());
+                    // Back from a missing name, what follows may exist, and may be a link.
+                    let is_back = trail.is_folder()
+                        || trail.real.parent().is_none()
+                        || self.folders.contains(trail.real.as_os_str());
+                    trail.kind = is_back.then_some(FileType::Directory);
                 }
                 Component::Normal(name) => {
                     trail.real.push(name);

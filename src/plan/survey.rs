@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::ground::Ground;
-use super::resolve::{Resolver, Trail};
+use super::resolve::{self, Resolver, Trail};
 use crate::events::Observer;
 use crate::policy::files::Access;
 use crate::policy::files::rules::{FileRules, Granted, Supply};
@@ -138,11 +138,21 @@ impl<'a> Survey<'a> {
             || [&self.vis, &self.state].iter().any(|it| path.starts_with(&it.real))
     }
 
-    /// Whether a `deny_read` pattern matches a path, as written or as it really is.
+    /// Whether a `deny_read` pattern matches a path, as it really is or by way of any of its links.
+    /// The scan, which would tell, comes only after the grants.
     pub(super) fn is_denied(&self, trail: &Trail) -> bool {
         let denied =
-            |path| self.rules.restriction(path, false).is_some_and(|it| it.access.is_none());
+            |path: &Path| self.rules.restriction(path, false).is_some_and(|it| it.access.is_none());
+        let mut spelled = trail.real.clone();
+        let mut denied_through = |link: &Path| {
+            if let Ok(rest) = spelled.strip_prefix(resolve::follow(link).real) {
+                spelled = link.iter().chain(rest).collect();
+            }
+            denied(&spelled)
+        };
         trail.stops().any(denied)
+            || !self.rules.denies.rules.is_empty()
+                && trail.links.iter().rev().any(|link| denied_through(&link.path))
     }
 
     /// Shows this content in place of the file at the end of a trail.

@@ -30,7 +30,7 @@ pub(in crate::plan) struct ConfigFile {
     pub path: PathBuf,
     pub trail: Trail,
     pub entries: Vec<Entry>,
-    pub size: usize,
+    pub content: Vec<u8>,
     /// The file that includes it, by its place in the list.
     pub included_by: Option<usize>,
 }
@@ -84,7 +84,7 @@ pub(in crate::plan) fn load(
             )))
             .step(step);
         }
-        files.push(ConfigFile { path, trail, entries, size, included_by });
+        files.push(ConfigFile { path, trail, entries, content, included_by });
     }
     Ok(files)
 }
@@ -94,7 +94,7 @@ pub(in crate::plan) fn entries(files: &[ConfigFile]) -> impl Iterator<Item = &En
 }
 
 pub(super) fn total_size(files: &[ConfigFile]) -> usize {
-    files.iter().map(|file| file.size).sum()
+    files.iter().map(|file| file.content.len()).sum()
 }
 
 type Bytes<'a> = Peekable<std::iter::Copied<std::slice::Iter<'a, u8>>>;

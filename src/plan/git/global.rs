@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::config::{self, ConfigFile, Entry};
 use crate::error::Error;
-use crate::plan::profiles::settings::without_credentials;
+use crate::plan::profiles::settings::{
+    mentions_a_credential, names_a_credential, without_credentials,
+};
 use crate::plan::survey::Survey;
 use crate::policy::Origin;
 
@@ -70,7 +72,7 @@ fn offer_file(survey: &mut Survey, file: &ConfigFile) -> bool {
         return false;
     }
     let is_system = survey.rules.granted(&trail.real).is_some();
-    if is_system || !file.entries.iter().any(holds_a_credential) {
+    if is_system || !file.entries.iter().any(holds_a_credential) && !has_a_secret_comment(file) {
         return survey.offer_end(trail, LABEL, &Origin::BuiltIn);
     }
     let safe = !survey.is_off_limits(&trail.real);
@@ -99,13 +101,18 @@ fn is_named_for_git(path: &Path) -> bool {
 }
 
 fn holds_a_credential(entry: &Entry) -> bool {
-    let secret_key = ["token", "password", "secret", "smtppass", "extraheader", "apikey"];
     let secret_text = |text: &[u8]| {
         let text = String::from_utf8_lossy(text);
         text.contains("password=")
-            || text.starts_with("http") && text.contains('@') && without_credentials(&text) != text
+            || text.contains('@') && (entry.key == "proxy" || without_credentials(&text) != text)
     };
-    entry.key == "pass"
-        || secret_key.iter().any(|word| entry.key.contains(word))
+    ["pass", "key", "pat"].contains(&&*entry.key)
+        || names_a_credential(&entry.key)
         || entry.value.as_deref().into_iter().chain(entry.subsection.as_deref()).any(secret_text)
+}
+
+/// An old token is often only commented out.
+fn has_a_secret_comment(file: &ConfigFile) -> bool {
+    let text = String::from_utf8_lossy(&file.content);
+    text.lines().filter_map(|it| it.split_once(['#', ';'])).any(|(_, it)| mentions_a_credential(it))
 }

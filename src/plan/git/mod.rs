@@ -2,6 +2,7 @@
 
 pub(super) mod config;
 pub(super) mod global;
+pub(crate) mod index;
 pub(crate) mod inspect;
 pub(super) mod repository;
 pub(super) mod submodule_config;

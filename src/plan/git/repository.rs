@@ -130,8 +130,10 @@ impl Explorer<'_> {
         }
         let per_worktree = config::entries(&files).any(|it| it.is("extensions", "worktreeconfig"));
         for gitdir in &gitdirs {
-            if per_worktree {
-                files.extend(self.load(gitdir.join("config.worktree"))?);
+            let own = gitdir.join("config.worktree");
+            match per_worktree {
+                true => files.extend(self.load(own)?),
+                false => self.note(own, "git obeys it after a sparse checkout", Duty::Report),
             }
             places.extend(self.subfolders(&gitdir.join("modules")).into_iter().map(Place::Modules));
         }

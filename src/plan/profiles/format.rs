@@ -19,7 +19,8 @@ pub(crate) struct Profile {
     pub project_files: Vec<String>,
     /// The folder above a `PATH` entry is readable whole if it holds one of these.
     pub installs: Vec<String>,
-    /// Paths inside such a folder, as `{install}/...`, that stay hidden.
+    /// Paths inside such a folder, as `{install}/...`, that stay hidden: a folder always, and a
+    /// file if it holds a credential.
     pub hide: Vec<String>,
     pub read: Vec<String>,
     /// Files that the jail gets a copy of, owned by the user. Private keys are left out.

@@ -41,9 +41,7 @@ fn all(launcher: &Launcher, ground: &Ground, mut problem: impl FnMut(&str, Strin
         match read_profile(path, launcher, ground) {
             Ok(mut profile) => {
                 if let Some((_, known)) = profiles.iter().find(|(known, _)| *known == name) {
-                    profile.programs.extend(
-                        known.programs.iter().filter(|_| !known.programs.is_empty()).cloned(),
-                    );
+                    profile.programs.extend(known.programs.iter().cloned());
                 }
                 profiles.push((name.into(), profile));
             }
@@ -69,10 +67,6 @@ fn read_profile(path: &Path, launcher: &Launcher, ground: &Ground) -> Result<Pro
     Ok(profile.unwrap_or_default())
 }
 
-fn ground_of(launcher: &Launcher) -> Ground {
-    Ground::new(&resolve::follow(&launcher.state_dir).real)
-}
-
 fn named(name: &str, launcher: &Launcher, ground: &Ground) -> Result<Vec<Profile>, String> {
     let mut problem = None;
     let profiles = all(launcher, ground, |broken, error| {
@@ -90,7 +84,7 @@ fn named(name: &str, launcher: &Launcher, ground: &Ground) -> Result<Vec<Profile
 
 /// The hosts that naming a profile allows: its public registry, and those that the user configured.
 pub(crate) fn hosts(name: &str, launcher: &Launcher) -> Result<Vec<String>, String> {
-    let ground = ground_of(launcher);
+    let ground = Ground::of(launcher);
     let mut hosts = Vec::new();
     for profile in named(name, launcher, &ground)? {
         let usable = |trail: &Trail| !ground.touches(trail);
@@ -113,7 +107,7 @@ pub(crate) fn hosts(name: &str, launcher: &Launcher) -> Result<Vec<String>, Stri
 
 /// What naming a profile gives beyond hosts, in plain words.
 pub(crate) fn widens(name: &str, launcher: &Launcher) -> Option<String> {
-    let profiles = named(name, launcher, &ground_of(launcher)).ok()?;
+    let profiles = named(name, launcher, &Ground::of(launcher)).ok()?;
     let gives = profiles.into_iter().filter(|it| it.programs.is_empty()).filter_map(|it| {
         let all =
             [it.read, it.copy, it.sockets, it.devices, it.pass, it.registry_variables].concat();
@@ -210,8 +204,8 @@ fn copy(survey: &mut Survey, path: &Path) {
 fn carry_over(survey: &mut Survey, profile: &str, settings: &Settings) {
     let launcher = &survey.policy.launcher;
     let mut resolver = std::mem::take(&mut survey.resolver);
-    let content =
-        read_settings(settings, launcher, &mut resolver, |trail| !survey.is_denied(trail));
+    let usable = |trail: &Trail| !survey.is_denied(trail) && survey.ground.way_out(trail).is_none();
+    let content = read_settings(settings, launcher, &mut resolver, usable);
     survey.resolver = resolver;
     let Some(content) = content else { return };
     let inside = supply(survey, profile, content, settings.to.as_deref());

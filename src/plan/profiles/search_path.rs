@@ -6,8 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::format::Profile;
+use super::settings::mentions_a_credential;
 use crate::plan::hostile;
 use crate::plan::resolve::Trail;
+use crate::plan::roots::ROOT;
 use crate::plan::survey::Survey;
 use crate::policy::Origin;
 use crate::policy::files::denies::Denial;
@@ -23,18 +25,25 @@ const PACKAGED: &[&str] = &["/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/stor
 pub(super) struct SearchPath {
     packaged: Vec<PathBuf>,
     listed: Vec<Folder>,
-    names: HashSet<OsString>,
 }
 
 struct Folder {
     trail: Trail,
+    names: HashSet<OsString>,
     links: Vec<PathBuf>,
+}
+
+impl Folder {
+    fn has_any(&self, programs: &[String]) -> bool {
+        programs.iter().any(|name| self.names.contains(std::ffi::OsStr::new(name)))
+    }
 }
 
 impl SearchPath {
     pub(super) fn read(survey: &mut Survey, folders: &[PathBuf]) -> Self {
-        let mut found = Self { packaged: Vec::new(), listed: Vec::new(), names: HashSet::new() };
-        for folder in folders {
+        let mut found = Self { packaged: Vec::new(), listed: Vec::new() };
+        // A relative or empty entry is no toolchain, but whatever folder the user happens to be in.
+        for folder in folders.iter().filter(|it| it.is_absolute()) {
             let trail = survey.resolver.follow(folder);
             if !trail.is_folder() || survey.ground.planted_link(&trail).is_some() {
                 continue;
@@ -46,14 +55,14 @@ impl SearchPath {
                     found.packaged.push(trail.real);
                 }
             } else if !survey.ground.holds_now(&trail.real) && !survey.is_off_limits(&trail.real) {
-                let mut links = Vec::new();
+                let (mut names, mut links) = (HashSet::new(), Vec::new());
                 for entry in hostile::entries(&trail.real) {
                     links.extend(
                         entry.file_type().is_ok_and(|it| it.is_symlink()).then(|| entry.path()),
                     );
-                    found.names.insert(entry.file_name());
+                    names.insert(entry.file_name());
                 }
-                found.listed.push(Folder { trail, links });
+                found.listed.push(Folder { trail, names, links });
             }
         }
         found
@@ -61,7 +70,7 @@ impl SearchPath {
 
     pub(super) fn has_any(&self, programs: &[String]) -> bool {
         let exists = |path: PathBuf| rustix::fs::access(path, rustix::fs::Access::EXISTS).is_ok();
-        programs.iter().any(|name| self.names.contains(std::ffi::OsStr::new(name)))
+        self.listed.iter().any(|folder| folder.has_any(programs))
             || programs
                 .iter()
                 .any(|name| self.packaged.iter().any(|folder| exists(folder.join(name))))
@@ -69,9 +78,10 @@ impl SearchPath {
 
     pub(super) fn grant(&self, survey: &mut Survey, profiles: &[(String, Profile)]) {
         let mut installs = Installs { survey, profiles, seen: HashSet::new() };
-        for Folder { trail, .. } in &self.listed {
-            installs.offer_around(&trail.real);
-            installs.offer_folder(trail);
+        for folder in &self.listed {
+            installs.hide_secrets_around(folder);
+            installs.offer_around(&folder.trail.real);
+            installs.offer_folder(&folder.trail);
         }
         for folder in &self.listed {
             let as_listed = installs.survey.ground.over(&folder.trail.real).is_none();
@@ -124,12 +134,7 @@ impl Installs<'_, '_> {
 
     /// Offers the installation that a folder of programs belongs to.
     fn offer_around(&mut self, folder: &Path) {
-        let Some(install) = folder
-            .parent()
-            .filter(|_| ["bin", "sbin", "condabin"].iter().any(|it| folder.ends_with(it)))
-        else {
-            return;
-        };
+        let Some(install) = install_of(folder) else { return };
         let survey = &mut *self.survey;
         if survey.rules.granted(install).is_some()
             || !self.seen.insert(install.into())
@@ -157,17 +162,37 @@ impl Installs<'_, '_> {
             }
             return;
         };
-        let origin = Origin::Profile(name.as_str().into());
-        survey.offer(install, LABEL, &origin);
-        for hidden in profile.hide.iter().filter_map(|it| it.strip_prefix("{install}/")) {
-            let hidden = survey.resolver.follow(&install.join(hidden));
-            if hidden.kind.is_some() {
-                survey.rules.limit(
-                    hidden.real,
-                    Denial::Read,
-                    Cause::Other("it may hold credentials", Origin::BuiltIn),
-                );
-            }
+        survey.offer(install, LABEL, &Origin::Profile(name.as_str().into()));
+        hide_secrets(survey, install, profile);
+    }
+
+    /// An installation may lie in a folder that is readable anyway, such as `/opt` or `~/.nvm`.
+    fn hide_secrets_around(&mut self, folder: &Folder) {
+        let Some(install) = install_of(&folder.trail.real) else { return };
+        let grant = self.survey.rules.grant_over(install);
+        // What the user granted by name is theirs to give.
+        if grant.is_some_and(|(_, it)| it.access().is_some() && it.label.value != ROOT) {
+            let installed = self.profiles.iter().filter(|(_, it)| folder.has_any(&it.programs));
+            installed.for_each(|(_, profile)| hide_secrets(self.survey, install, profile));
+        }
+    }
+}
+
+fn install_of(folder: &Path) -> Option<&Path> {
+    folder.parent().filter(|_| ["bin", "sbin", "condabin"].iter().any(|it| folder.ends_with(it)))
+}
+
+/// A settings file with no credential stays, since it may name a private registry.
+fn hide_secrets(survey: &mut Survey, install: &Path, profile: &Profile) {
+    for hidden in profile.hide.iter().filter_map(|it| it.strip_prefix("{install}/")) {
+        let hidden = survey.resolver.follow(&install.join(hidden));
+        let is_clean = |text: Vec<u8>| !mentions_a_credential(&String::from_utf8_lossy(&text));
+        if hidden.kind.is_some()
+            && survey.ground.planted_link(&hidden).is_none()
+            && !(hidden.is_file() && hostile::read(&hidden.real).is_ok_and(is_clean))
+        {
+            let cause = Cause::Other("it may hold credentials", Origin::BuiltIn);
+            survey.rules.limit(hidden.real, Denial::Read, cause);
         }
     }
 }

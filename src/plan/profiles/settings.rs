@@ -99,6 +99,22 @@ fn from_xml(text: &str, keeps: &dyn Fn(&str) -> bool) -> Option<String> {
     Some(prune(document.root_element(), false, keeps)).filter(|kept| kept.contains("://"))
 }
 
+/// Whether a key or a stretch of text has a word that settings use for a secret.
+pub(in crate::plan) fn names_a_credential(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let words = ["token", "passw", "passphrase", "secret", "smtppass", "extraheader", "_auth"];
+    words.iter().chain(&["apikey", "api-key", "api_key"]).any(|word| text.contains(word))
+}
+
+/// Whether text of any format may hold a secret. It errs towards yes.
+pub(in crate::plan) fn mentions_a_credential(text: &str) -> bool {
+    // A proxy may be written with no scheme.
+    let has_login = |word: &str| word.split_once('@').is_some_and(|(user, _)| user.contains(':'));
+    names_a_credential(text)
+        || text.split_whitespace().any(has_login)
+        || without_credentials(text) != text
+}
+
 /// The text with each URL's user, password and query taken out, and conda's `/t/TOKEN` too.
 pub(in crate::plan) fn without_credentials(text: &str) -> Cow<'_, str> {
     if !text.contains("://") {

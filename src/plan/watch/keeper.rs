@@ -15,6 +15,7 @@ use crate::plan::layout::CoverKind;
 use crate::plan::resolve::{self, Resolver, Stamp};
 use crate::plan::scan::Outcome;
 use crate::plan::{Plan, hostile};
+use crate::policy::files::rules::Ruling;
 
 /// An install can bring hundreds of matching files.
 const MOST_REPORTS: usize = 20;
@@ -225,14 +226,20 @@ pub(in crate::plan) fn move_aside(
         trail = resolve::follow(path);
     }
     let Some(intruder) = trail.stops().next().filter(|_| !trail.is_absent()) else { return Ok(()) };
-    let aside = match hostile::move_aside(intruder) {
+    // A jail can name any path in a git config of its own, and move a denied file's folder there.
+    let moved = match plan.rules.restriction(intruder, true) {
+        Some(Ruling { access: None, .. }) => hostile::move_aside_whole(intruder),
+        _ => hostile::move_aside(intruder),
+    };
+    let aside = match moved {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         other => other?,
     };
     let lift = guard.lifted_by.as_ref().map(|it| {
         format!("; to allow it, add \"{}\" to jail.filesystem.unprotect", plan.as_pattern(it))
     });
-    let aside = Path::new(aside.file_name().unwrap_or_default()).display();
+    let aside =
+        intruder.parent().and_then(|it| aside.strip_prefix(it).ok()).unwrap_or(&aside).display();
     let note = format!(
         "the host's git would obey it, so it was moved aside to {aside}{}",
         lift.unwrap_or_default()

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::events::{Event, Observer};
+use crate::plan::git::index::gitlinks;
 use crate::plan::git::inspect;
 use crate::plan::guards::{self, Duty, Guards};
 use crate::plan::resolve::Stamp;
@@ -13,11 +14,10 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
     let changed = |path: PathBuf, how: &str, what: &str| {
         report(path, format!("it was {how} during the run, and {what}; review it first"));
     };
-    let inspect = |checkout: &Path| {
-        if let Some(suspect) = inspect::suspect(checkout) {
-            changed(suspect, "written in a new repository", "can make the host's git run programs");
-        }
+    let suspect = |path| {
+        changed(path, "written in a new repository", "can make the host's git run programs");
     };
+    let inspect = |checkout: &Path| inspect::suspect(checkout).into_iter().for_each(suspect);
 
     // A draft reports its own changes.
     let is_written = |path: &Path| plan.layout.overlay_above(path).is_none();
@@ -52,6 +52,13 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
         }
     }
 
+    let known = &plan.guards.repositories;
+    for common in known.iter().filter(|it| plan.rules.is_writable_ground(it) && is_written(it)) {
+        let is_kept =
+            |path: &Path| plan.guards.kept.contains_key(path) || plan.sources.is_lifted(path);
+        inspect::suspect_additions(common, known, is_kept).into_iter().for_each(suspect);
+    }
+
     let is_listed = |path: &Path| guards.reported.iter().any(|(listed, _)| listed.path == path);
     for (folder, index) in plan.sources.folders.iter().filter(|(it, _)| is_written(it)) {
         for path in guards::agent_settings(folder)
@@ -63,7 +70,7 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
         else {
             continue;
         };
-        for dot_git in inspect::gitlinks(index).into_iter().map(|it| folder.join(it).join(".git")) {
+        for dot_git in gitlinks(index).into_iter().map(|it| folder.join(it).join(".git")) {
             let guarded = guards.kept.contains_key(&dot_git)
                 || guards.kept.contains_key(&dot_git.join("config"));
             if !guarded && !is_listed(&dot_git) {

@@ -91,6 +91,15 @@ pub struct Root {
     pub search: Option<bool>,
     /// Its name in Vis's Python.
     pub python_name: Option<String>,
+    /// Where its path led when the policy was loaded.
+    pub(crate) real: Option<PathBuf>,
+}
+
+impl Root {
+    /// The path to compare with others, however each is spelt. No grant comes from it.
+    pub(crate) fn place(&self) -> &Path {
+        self.real.as_deref().unwrap_or(&self.path)
+    }
 }
 
 /// What a command may do under a grant.

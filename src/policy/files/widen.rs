@@ -87,12 +87,18 @@ impl FilePolicy {
 
     /// A root that is read-only, or kept from drafts, also restricts a grant around it.
     fn loses_the_limit_of(&self, root: &Root) -> bool {
-        let limits = root.access == Access::ReadOnly || root.draft < DraftMode::CopyAndApply;
-        let writable = self.workspace.iter().map(|workspace| &workspace.value.path);
-        let mut around = writable.chain(self.roots.iter().map(|ours| &ours.value.path));
-        limits
-            && !self.roots.iter().any(|ours| ours.value.path == root.path)
-            && around.any(|path| root.path.starts_with(path))
+        let roots = || self.roots.iter().map(|ours| &ours.value);
+        let stays = |ours: &Root| {
+            ours.path == root.path
+                && (root.draft != DraftMode::NotAllowed || ours.draft == root.draft)
+        };
+        let workspace = self.workspace.iter().map(|it| (&*it.value.path, DraftMode::CopyAndApply));
+        let mut around = workspace.chain(roots().map(|ours| (ours.place(), ours.draft)));
+        !roots().any(stays)
+            && around.any(|(place, draft)| {
+                (root.place().starts_with(place) || root.path.starts_with(place))
+                    && (root.access == Access::ReadOnly || root.draft < draft)
+            })
     }
 }
 

@@ -241,3 +241,42 @@ fn a_planted_dotenv_steers_neither_the_launcher_nor_its_helpers() {
     project.unjailed("bin/printenv").ok();
     assert!(mark.exists());
 }
+
+#[test]
+fn a_skipped_global_file_is_protected_where_it_links_to() {
+    let project = Project::new();
+    project.write("global.yml", STRICT);
+    project.unjailed("mkdir ~/.vis && ln -s $PWD/global.yml ~/.vis/vis-jail.yml").ok();
+    project.contained_with(&["--vanilla"], "echo > global.yml");
+}
+
+#[test]
+fn a_limiting_root_cannot_be_shed_however_it_is_spelt() {
+    let project = Project::new();
+    project.unjailed("mkdir -p vendor ~/data/sub && ln -s project ~/link").ok();
+    let roots = |entries: &str| {
+        let ids = if entries.contains("id: b") { "a, b" } else { "a" };
+        format!("workspace: {{filesystem: [{entries}]}}\njail: {{filesystem: {{allow: [{ids}]}}}}")
+    };
+    let shared = "{id: a, path: ~/data, draft: shared}";
+    for (global, planted) in [
+        ("{id: a, path: ~/link/vendor, access: ro}", "jail: {filesystem: {allow: []}}".into()),
+        (
+            "{id: a, path: ~/project/vendor, draft: not-allowed}",
+            roots("{id: a, path: ~/project/vendor, access: ro}"),
+        ),
+        (&format!("{shared}, {{id: b, path: ~/data/sub}}"), roots(shared)),
+    ] {
+        project.global_config(&roots(global));
+        project.write("vis.yml", planted);
+        project.run(&["true"]).outcome().exits(2).says("no longer limiting");
+    }
+}
+
+#[test]
+fn a_home_that_cannot_be_written_names_the_fix() {
+    let project = Project::new();
+    let mut run = project.run(&["-c", "touch ~/file"]);
+    run.env("HOME", "/nonexistent").outcome().exits(125).says("set XDG_STATE_HOME");
+    run.env("XDG_STATE_HOME", project.outside.join("state")).outcome().ok();
+}

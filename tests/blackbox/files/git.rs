@@ -7,6 +7,7 @@ crate::on_every_backend!(
     a_locked_git_directory_stays_protected,
     hostile_git_files_do_not_hang_the_launcher,
     a_nested_repository_that_runs_programs_is_reported,
+    new_worktrees_and_submodules_are_looked_over,
     everyday_git_works_and_nothing_is_littered,
     hooks_and_config_are_protected,
     linked_hooks_and_includes_are_protected,
@@ -19,7 +20,7 @@ crate::on_every_backend!(
     a_hard_link_from_an_earlier_run_is_protected_too,
     the_global_config_comes_without_credentials,
 );
-crate::on_namespace_backends!(redirects_are_moved_aside,);
+crate::on_namespace_backends!(redirects_are_moved_aside, moving_aside_frees_nothing);
 
 const COMMIT: &str = "echo more >> file && git commit -qam more";
 
@@ -194,6 +195,17 @@ fn the_global_config_comes_without_credentials(project: &Project) {
     assert_eq!(project.jailed("git config user.name && cat ~/.ignored").ok(), "Work\n*.log");
     project.contained("git config --list | grep hunter2");
     project.contained("cat ~/.git-credentials");
+
+    for secret in [
+        "[github]\n# token = hunter2",
+        "; [url \"https://hunter2@h/\"]",
+        "[http]\nproxy = u:hunter2@h:3128",
+        "[remote \"o\"]\nproxy = socks5://u:hunter2@h",
+        "[review]\napi-key = hunter2",
+    ] {
+        project.write("~/dotfiles/gitconfig", format!("[user]\nemail = t@h\n{secret}\n"));
+        project.contained("git config user.email; grep hunter2 ~/.gitconfig").prints("t@h");
+    }
 }
 
 fn redirects_are_moved_aside(project: &Project) {
@@ -253,4 +265,43 @@ fn a_nested_repository_that_runs_programs_is_reported(project: &Project) {
         );
         project.jailed(&nest).exits(0).says(&format!("n{version}/.git/config"));
     }
+}
+
+fn moving_aside_frees_nothing(project: &Project) {
+    project.repository();
+    project.filesystem(r#"deny_read: [key, "**/.env"]"#);
+    project.write("key", "secret");
+    project.write("a/.env", "secret");
+    project.write("real.yml", "jail: {}");
+    project.link("vis.yml", "real.yml");
+
+    // Each of these names the user's own file as one that git would obey if it appeared.
+    let plant = r#"printf '[submodule "../../key"]\npath = x\n' > .gitmodules
+        ln -s vis.yml l1; for n in $(seq 2 40); do ln -s l$((n - 1)) l$n; done
+        mkdir -p .git/modules/m
+        printf '[include]\npath = %s\n' $PWD/l40 $PWD/b/.env > .git/modules/m/config"#;
+    project.jailed(&format!("{plant}; mv .git/modules .git/later")).ok();
+    project.jailed("mv .git/later .git/modules").exits(0);
+    project.jailed("mv a b").exits(0).says("moved aside");
+    assert_eq!(
+        (project.read("key"), project.read("vis.yml")),
+        ("secret".into(), "jail: {}".into())
+    );
+    project.contained("grep -rl secret .");
+    assert_eq!(project.unjailed("cat b/.moved*/.env").ok(), "secret");
+}
+
+fn new_worktrees_and_submodules_are_looked_over(project: &Project) {
+    project.repository();
+    let mut session = Session::start(project);
+    project.unjailed("git worktree add -q ../honest && git worktree add -q ../spoilt").ok();
+    assert!(session.can(
+        "echo $PWD/evil > .git/worktrees/spoilt/commondir && touch .git/config.worktree && \
+         git init -q --bare .git/modules/libs/a && touch .git/modules/libs/a/hooks/post-checkout"
+    ));
+    let said = session.end();
+    for path in ["spoilt/commondir", "config.worktree", "a/hooks/post-checkout"] {
+        assert!(said.contains(path), "{said}");
+    }
+    assert!(!said.contains("honest"), "{said}");
 }

@@ -15,6 +15,9 @@ crate::on_every_backend!(
     the_ssh_profile_gives_the_agent_and_no_key,
     ssh_accepts_config_that_root_owns,
     npm_test_runs_with_no_config,
+    a_relative_path_entry_grants_nothing,
+    an_installation_keeps_its_credentials,
+    settings_come_from_no_denied_or_planted_file,
 );
 
 /// Runs a script with these folders first on `PATH`.
@@ -229,4 +232,38 @@ fn ssh_accepts_config_that_root_owns(project: &Project) {
 fn npm_test_runs_with_no_config(project: &Project) {
     project.write("package.json", r#"{"scripts": {"test": "node -p 6*7"}}"#);
     project.jailed_with(&["--no-network"], "npm test").exits(0).prints("42");
+}
+
+fn a_relative_path_entry_grants_nothing(project: &Project) {
+    let notes = project.write("notes", "secret");
+    for path in ["/usr/bin:", ".:/usr/bin"] {
+        let mut run = project.run(&["--workspace", "none", "cat"]);
+        run.arg(&notes).env("PATH", path).outcome().exits(1).says("cat:");
+    }
+}
+
+fn an_installation_keeps_its_credentials(project: &Project) {
+    let bin = "~/.nvm/versions/node/v22/bin";
+    project.write_program(format!("{bin}/node"), "");
+    let npmrc = project.write(format!("{bin}/../etc/npmrc"), "registry=https://npm.corp.test/");
+    let read = format!("cat {}", npmrc.display());
+    with_path(project, &[bin], &read).exits(0).prints("npm.corp.test");
+    project.write(npmrc, "//npm.corp.test/:_authToken=hunter2");
+    stays_out(project, &[bin], &read);
+}
+
+fn settings_come_from_no_denied_or_planted_file(project: &Project) {
+    project.write("~/.npmrc", "registry=https://h/hunter2/");
+    project.link(project.outside.join("link").to_str().unwrap(), "home");
+    let leaks = |name: &str, value: std::path::PathBuf| {
+        let mut run = project.run(&["-c", "echo started; cat $NPM_CONFIG_GLOBALCONFIG"]);
+        run.env(name, value).outcome().prints("started").stdout.contains("hunter2")
+    };
+    assert!(leaks("HOME", project.outside.join("link")));
+
+    project.jailed(&format!("ln -s {}/.npmrc planted", project.home.display())).ok();
+    assert!(!leaks("NPM_CONFIG_USERCONFIG", project.path("planted")));
+
+    project.filesystem("deny_read: [~/.npmrc]");
+    assert!(!leaks("HOME", project.outside.join("link")));
 }
