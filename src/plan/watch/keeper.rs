@@ -51,8 +51,32 @@ impl Keeper {
 
     /// `arrived` says that the paths are new for certain. Otherwise their stamps tell.
     pub(super) fn check(&mut self, paths: Vec<PathBuf>, arrived: bool) {
+        let is_intruder = |path: &&PathBuf| {
+            self.guards.kept.get(*path).is_some_and(|it| it.response == Response::MoveAside)
+                && !rustix::fs::lstat(*path).is_err_and(|error| error == rustix::io::Errno::NOENT)
+        };
+        let intruders: Vec<_> = paths.iter().filter(is_intruder).cloned().collect();
+        self.cover_again(&paths, arrived);
+        if intruders.is_empty() {
+            return;
+        }
+        // The host's git writes its config first, so a look at that now may account for them.
+        let configs = self.guards.kept.iter().filter(|(_, it)| it.what == repository::CONFIG);
+        self.cover_again(&configs.map(|(path, _)| path.clone()).collect::<Vec<_>>(), false);
+        let guards = intruders.iter().filter_map(|path| self.guards.kept.get_key_value(path));
+        for (path, guard) in guards.filter(|(_, it)| it.response == Response::MoveAside) {
+            if let Err(error) = move_aside(path, guard, &self.plan, &self.observer) {
+                self.give_up(format!(
+                    "cannot move {} aside, and git would obey it: {error}",
+                    path.display()
+                ));
+            }
+        }
+    }
+
+    fn cover_again(&mut self, paths: &[PathBuf], arrived: bool) {
         let (mut wanted, mut replaced, mut git_config_changed) = (Vec::new(), Vec::new(), false);
-        for path in &paths {
+        for path in paths {
             let Some(guard) = self.guards.kept.get_mut(path) else { continue };
             let Response::Cover(kind) = guard.response else { continue };
             let (before, now) = (guard.stamp, Stamp::at(path));
@@ -68,18 +92,8 @@ impl Keeper {
         }
         self.cover(wanted);
         replaced.into_iter().for_each(|path| self.report(path));
-        // This comes first, since the host's new config may account for what has appeared.
         if git_config_changed {
             self.list_guards_again();
-        }
-        let guards = paths.iter().filter_map(|path| self.guards.kept.get_key_value(path));
-        for (path, guard) in guards.filter(|(_, it)| it.response == Response::MoveAside) {
-            if let Err(error) = move_aside(path, guard, &self.plan, &self.observer) {
-                self.give_up(format!(
-                    "cannot move {} aside, and git would obey it: {error}",
-                    path.display()
-                ));
-            }
         }
     }
 
@@ -149,16 +163,23 @@ impl Keeper {
             Err(error) => return self.give_up(error.to_string()),
         };
         // A submodule that the host has just registered is about to get its `.git`.
-        for path in now.registered_submodules {
-            if self.guards.kept.get(&path).is_some_and(|it| it.response == Response::MoveAside) {
-                self.guards.kept.remove(&path);
+        for path in &now.registered_submodules {
+            if self.guards.kept.get(path).is_some_and(|it| it.response == Response::MoveAside) {
+                self.guards.kept.remove(path);
                 self.guards
                     .reported
-                    .extend(now.reported.iter().find(|it| it.0.path == path).cloned());
+                    .extend(now.reported.iter().find(|it| it.0.path == *path).cloned());
             }
         }
         let mut wanted = Vec::new();
+        // Its git directory may be half made, so what that lacks is let in, and looked over at exit.
+        let known = &self.plan.guards.repositories;
+        let new: Vec<_> =
+            now.registered_submodules.iter().filter(|it| !known.contains(*it)).collect();
         for (path, guard) in now.kept {
+            if guard.response == Response::MoveAside && new.iter().any(|it| path.starts_with(it)) {
+                continue;
+            }
             if let Entry::Vacant(vacant) = self.guards.kept.entry(path) {
                 wanted.extend(guard.wanted(vacant.key()));
                 vacant.insert(guard);
@@ -209,9 +230,7 @@ pub(in crate::plan) fn move_aside(
     observer: &Observer,
 ) -> io::Result<()> {
     // Under a draft, only the host can have made it.
-    if plan.layout.overlay_above(path).is_some()
-        || rustix::fs::lstat(path).is_err_and(|error| error == rustix::io::Errno::NOENT)
-    {
+    if plan.layout.overlay_above(path).is_some() {
         return Ok(());
     }
     let mut trail = resolve::follow(path);
