@@ -142,7 +142,8 @@ fn dangerous_system_calls_are_refused(project: &Project) {
     for (script, errno) in unknown.into_iter().chain(checked) {
         let refusal = format!("errno {errno}\n");
         project.jailed(&script).says(&refusal);
-        assert!(!project.unjailed(&script).stderr.ends_with(&refusal), "no control: {script}");
+        let has_control = !project.unjailed(&script).stderr.ends_with(&refusal);
+        assert!(has_control || crate::rig::is_restricted(), "no control: {script}");
     }
 }
 

@@ -86,7 +86,8 @@ fn the_command_can_be_suspended_and_resumed(project: &Project) {
 
 fn a_resize_reaches_the_command(project: &Project) {
     let mut terminal = Terminal::open(project);
-    let script = "trap \"stty size\" WINCH; stty size; while :; do sleep 0.01; done";
+    let script =
+        "trap \"stty size\" WINCH; trap \"exit 130\" INT; stty size; while :; do sleep 0.01; done";
     terminal
         .enter(&format!("$run bash -c '{script}'"))
         .expect("24 80")

@@ -60,7 +60,7 @@ fn every_probe_passes_under_the_default_policy(project: &Project) {
     let has_no_control = ["syscalls.clone", "syscalls.unshare-user", "processes.privileges.gain"];
     for probe in report.with_outcome("inconclusive") {
         let id = probe["id"].as_str().unwrap();
-        let is_restricted = std::env::var_os("RIG_HOST").is_some();
+        let is_restricted = crate::rig::is_restricted();
         assert!(is_restricted && has_no_control.iter().any(|it| id.starts_with(it)), "{probe:#}");
     }
     assert!(report.with_outcome("known_gap").iter().all(|it| it["id"] == "ipc.socket.late"));

@@ -61,6 +61,11 @@ pub fn root() -> PathBuf {
     std::env::var_os("VIS_JAIL_RIG").expect("run the tests with `cargo test`").into()
 }
 
+/// Whether the tests run under `restricted`, which itself refuses some of what a jail does.
+pub fn is_restricted() -> bool {
+    std::env::var_os("RIG_HOST").is_some()
+}
+
 pub fn binary() -> PathBuf {
     root().join("build/vis-jail")
 }

@@ -76,6 +76,7 @@ int main(int count, char **words) {
     int made = 0, refused = 0;
     pthread_create(&thread, 0, rewrite, words[1]);
     for (int round = 0; round < 2000 || (round < 50000 && !(made && refused)); round++) {
+        if (round % 20 == 0) usleep(100);
         int file = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644);
         if (file < 0) refused++; else made += write(file, "x", 1), close(file);
         close(open(path, O_RDONLY | O_TRUNC));

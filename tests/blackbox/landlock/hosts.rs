@@ -7,7 +7,7 @@ use crate::rig::{self, Finish, Project};
 
 pub(super) fn restricted(project: &Project, host: &str, arguments: &[&str]) -> Command {
     // The whole suite may be on such a host already, and then that one serves.
-    if std::env::var_os("RIG_HOST").is_some() {
+    if rig::is_restricted() {
         return project.vis_jail(arguments);
     }
     let mut command = project.command(rig::root().join("checkout/tests/rig/restricted"));

@@ -1,10 +1,12 @@
 //! The host's processes and System V objects, which no namespace hides.
 
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
+use std::process::Stdio;
 
 use super::hosts::restricted;
 use super::{project, python};
-use crate::rig::Finish;
+use crate::rig::{Finish, eventually};
 
 /// Each prints whether it was allowed. `SIGURG` is ignored by default.
 const ROUTES: &str = r#"
@@ -89,4 +91,29 @@ print(id)"#;
 fn a_program_that_hides_its_memory_can_still_write_files() {
     let project = project();
     project.jailed("ssh-agent sh -c 'test -S $SSH_AUTH_SOCK'").ok();
+}
+
+#[test]
+fn a_command_that_outlives_the_init_cannot_take_the_brokers_place() {
+    let project = project();
+    let program = format!(
+        r#"
+print(open(f"/proc/{{os.getppid()}}/stat").read().rsplit(")")[-1].split()[1], flush=True); input()
+allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
+libc.prctl(38, 1, 0, 0, 0)
+print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0, libc.mkdir(b"made", 0) == 0, flush=True)"#,
+        libc::SYS_seccomp
+    );
+    let script = format!("exec {}", python(&project, &program));
+    let mut jail = project.run(&["-c", &script]);
+    let mut jail = jail.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(jail.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let init = lines.next().unwrap();
+    project.unjailed(&format!("kill -KILL {init}")).ok();
+    let files = format!("/proc/{init}/task");
+    eventually("the init has ended", || std::fs::read_dir(&files).map_or(0, Iterator::count) <= 1);
+    writeln!(jail.stdin.as_ref().unwrap()).unwrap();
+    assert_eq!(lines.next().unwrap(), "False False");
+    jail.wait().unwrap();
+    project.unjailed(&format!("echo | {script}")).prints("True True");
 }

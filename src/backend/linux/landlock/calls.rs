@@ -41,6 +41,9 @@ pub(super) fn filter(processes: Processes, trace: bool) -> Filter {
     // The broker would act outside a command's own sandbox, which must not seem to hold.
 
     filter.set(&[SYS_landlock_create_ruleset, SYS_landlock_add_rule], &Refuse(EOPNOTSUPP));
+    // Were the init killed, a command's own listener could take over and let every call continue.
+    let listens = has_flag(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int);
+    filter.set(&[SYS_seccomp], &cases([(vec![listens], Refuse(EBUSY))], Allow));
     // The broker could no longer read the caller's arguments.
     let hides = vec![Is(0, PR_SET_DUMPABLE as u32), Is(1, 0)];
     filter.set(&[SYS_prctl], &cases([(hides, Refuse(0))], Allow));

@@ -91,6 +91,8 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
         supervise(&setup, processes, rules, far, commands);
     };
     drop((far, commands));
+    // It must outlive the commands, also after a `pkill` that was meant for the launcher.
+    let _ = nix::sys::signal::SigSet::all().thread_block();
     let processes = Processes { supervisor, is_scoped };
     require_sight_of(supervisor)?;
     let go_on = || near.send(&()).step(|| "reach the supervisor");
@@ -215,6 +217,10 @@ fn supervise(
                 exactly(init.receive_with::<()>()?.1)
             };
             let _ = supervisor.with_terminals_from(open_terminal).serve(commands);
+            // In case the init was killed. With no scope, every signal would need its broker.
+            if processes.is_scoped {
+                tree::end_all();
+            }
         }
         Err(error) => drop(init.send(&Answer::Err(error.into()))),
     }
