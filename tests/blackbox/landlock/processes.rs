@@ -76,7 +76,8 @@ id = libc.shmget(77, 4096, 0o1600)
 assert libc.shmget(77, 0, 0) == id and libc.shmget(77, 0, 0o3600) < 0 and libc.shmget(78, 0, 0) < 0
 if not os.fork(): ctypes.memmove(libc.shmat(id, None, 0), b"shared", 6); os._exit(0)
 os.wait()
-assert ctypes.string_at(libc.shmat(id, None, 0)) == b"shared"
+attached = ctypes.c_void_p(libc.shmat(id, None, 0))
+assert ctypes.string_at(attached) == b"shared" and libc.shmdt(attached) == 0
 semaphore = libc.semget(77, 1, 0o1600)
 assert libc.semop(semaphore, struct.pack("Hhh", 0, 2, 0), 1) == 0 and libc.semctl(semaphore, 0, 12) == 2
 assert libc.semctl(semaphore, 0, 0) == 0 and libc.semget(77, 1, 0) < 0

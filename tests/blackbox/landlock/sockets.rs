@@ -72,6 +72,8 @@ for family, host in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
 server = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); server.bind("own")
 socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"one", "own")
 assert server.recv(9) == b"one"
+undone = socket.socket(type=socket.SOCK_DGRAM); libc.connect(undone.fileno(), bytes(16), 16)
+assert undone.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16) == b"lo\0"
 near, far = socket.socketpair(type=socket.SOCK_DGRAM)
 near.send(b"a"); near.send(b"b"); assert far.recv(9) == b"a""#;
     project.jailed(&python(&project, program)).ok();
@@ -183,4 +185,21 @@ fn names_are_looked_up_through_the_gate() {
         )
         .ok();
     project.contained_with(&flags, "getent hosts other.test");
+}
+
+#[test]
+fn a_folder_that_is_swapped_during_bind_gets_no_socket() {
+    let project = project();
+    project.unjailed("git init -q . && mkdir free").ok();
+    let program = r#"
+folders = [os.open(name, os.O_PATH) for name in ("free", ".git/hooks")]
+def swap():
+    while True: os.dup2(folders[1], 99); os.dup2(folders[0], 99)
+threading.Thread(target=swap, daemon=True).start()
+for round in range(1500):
+    try: socket.socket(socket.AF_UNIX).bind(f"/proc/{os.getpid()}/fd/99/{round}.sock")
+    except OSError: time.sleep(0.0001)"#;
+    let (script, planted) = (python(&project, program), "find .git -type s | grep -q .");
+    project.jailed(&format!("{script} && ls free/* > /dev/null && ! {planted}")).ok();
+    project.unjailed(&format!("rm free/*; {script} && {planted}")).ok();
 }

@@ -34,6 +34,7 @@ pub(super) fn filter(processes: Processes, trace: bool) -> Filter {
     hold_sockets(&mut filter);
     hold_processes(&mut filter, processes);
     filter.set(ipc::CALLS, &Notify);
+    filter.set(&[SYS_shmdt], &Allow);
     if trace {
         let calls: Vec<c_long> = crate::process::trace::calls().map(|call| call.number).collect();
         filter.set(&calls, &Notify);
@@ -111,6 +112,10 @@ fn hold_sockets(filter: &mut Filter) {
         // The broker sets these, to tell the jail's servers from the host's.
         (IPPROTO_IP, IP_MINTTL),
         (IPPROTO_IPV6, IPV6_MINHOPCOUNT),
+        // Source routes, and news of the host's network.
+        (IPPROTO_IP, IP_OPTIONS),
+        (IPPROTO_IPV6, IPV6_RTHDR),
+        (SOL_NETLINK, NETLINK_ADD_MEMBERSHIP),
         // Joining a multicast group announces the group's address on the host's network.
         (IPPROTO_IP, IP_ADD_MEMBERSHIP),
         (IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP),

@@ -7,9 +7,10 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{DumpableBehavior, Pid};
 
 use super::broker::{self, Broker, lock};
@@ -227,6 +228,21 @@ fn supervise(
     exit_now(0)
 }
 
+/// Waits for the broker, which a command can hold up, unless the launcher goes first.
+fn turn<'a>(launcher: &Channel, jail: &'a Jail) -> Option<MutexGuard<'a, Broker>> {
+    let pause = Timespec { tv_sec: 0, tv_nsec: 200_000 };
+    loop {
+        match jail.broker.try_lock() {
+            Err(TryLockError::WouldBlock) => {}
+            taken => return taken.ok(),
+        }
+        let mut hung_up = [PollFd::new(launcher, PollFlags::RDHUP)];
+        if rustix::event::poll(&mut hung_up, Some(&pause)) == Ok(1) {
+            return None;
+        }
+    }
+}
+
 /// Answers the launcher and the supervisor until either goes.
 fn keep(launcher: &Channel, jail: &Jail) -> Option<()> {
     let mut tidied = Instant::now();
@@ -235,13 +251,13 @@ fn keep(launcher: &Channel, jail: &Jail) -> Option<()> {
         let ready = readable(&sources, Some(tidied + TIDY_EVERY)).ok()?;
         if ready[0] {
             let Request::Cover(covers) = launcher.receive().ok()? else { return None };
-            lock(&jail.broker).files.writable.cover(&covers);
+            turn(launcher, jail)?.files.writable.cover(&covers);
             let answer: Answer = jail.reads.require_hidden(&covers).map_err(Into::into);
             launcher.send(&answer).ok()?;
         }
         if ready[1] {
             jail.supervisor.receive::<()>().ok()?;
-            let pair = lock(&jail.broker).files.terminals.make_pair();
+            let pair = turn(launcher, jail)?.files.terminals.make_pair();
             let pair: Vec<_> = pair.iter().flatten().map(AsFd::as_fd).collect();
             jail.supervisor.send_with(&(), &pair).ok()?;
         }

@@ -41,16 +41,26 @@ impl Sockets {
     }
 
     /// With `SO_REUSEADDR` the jail could share a port of the host's, and then send to it.
-    pub(super) fn bind_udp(&self, held: &Held, address: SocketAddr) -> Result<()> {
-        let port = address.port();
-        if port != 0 && !self.udp_places().any(|place| place.port() == port) {
+    pub(super) fn bind_udp(&self, held: &Held, mut address: SocketAddr) -> Result<()> {
+        if address.port() == 0 {
+            let free = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|it| it.local_addr());
+            address.set_port(free.map_err(errno)?.port());
+        }
+        if !self.udp_places().any(|place| place.port() == address.port()) {
             for loopback in LOOPBACKS {
-                if let Err(Errno::ADDRINUSE) = UdpSocket::bind((loopback, port)).map_err(errno) {
-                    return Err(Errno::ADDRINUSE);
+                match UdpSocket::bind((loopback, address.port())).map_err(errno) {
+                    Ok(_) | Err(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT) => {}
+                    Err(errno) => return Err(errno),
                 }
             }
         }
-        net::bind(&held.socket, &address)
+        net::bind(&held.socket, &address).inspect(|()| self.table.vet(held))
+    }
+
+    /// The kernel's own choice could be a port that the host shares.
+    fn ensure_bound(&self, held: &Held) -> Result<()> {
+        let address = local_address(&held.socket)?;
+        if address.port() == 0 { self.bind_udp(held, address) } else { Ok(()) }
     }
 
     /// Connecting sends nothing. A socket that is to ask the name server is replaced by one that
@@ -63,7 +73,9 @@ impl Sockets {
     ) -> Result<Answer> {
         let host = as_the_kernel_reads(address).ip().to_canonical();
         if address.port() != DNS_PORT || !is_name_server(host) {
-            let connected = host.is_loopback().then(|| net::connect(&held.socket, &address));
+            let connected = host.is_loopback().then(|| {
+                self.ensure_bound(held).and_then(|()| net::connect(&held.socket, &address))
+            });
             return connected.unwrap_or(Err(Errno::NETUNREACH)).map(|()| DONE);
         }
         let flags =
@@ -134,9 +146,7 @@ impl Sockets {
             return Err(Errno::NETUNREACH);
         }
         let socket = &*held.socket;
-        if local_address(socket)?.port() == 0 {
-            net::bind(socket, &local_address(socket)?)?;
-        }
+        self.ensure_bound(held)?;
         if !self.udp_places().any(|place| place.receives(to)) {
             return Ok(content.len());
         }
@@ -153,7 +163,8 @@ impl Sockets {
     }
 
     fn udp_places(&self) -> impl Iterator<Item = Place> {
-        self.table.all_of(Kind::Udp).into_iter().flat_map(|held| Place::of(&held.socket))
+        let vetted = self.table.all_of(Kind::Udp).into_iter().filter(|held| held.is_vetted);
+        vetted.flat_map(|held| Place::of(&held.socket))
     }
 }
 

@@ -202,6 +202,8 @@ impl Sockets {
                 unix::connect(self.table.clone(), held, peer)
             }
             (Kind::Netlink, Address::Netlink(0)) => Ok(DONE),
+            // Undoing it would also untie the socket from loopback.
+            (Kind::Udp, Address::None) => Ok(DONE),
             (_, Address::None) => net::connect_unspec(&held.socket).map(|()| DONE),
             _ => Err(Errno::AFNOSUPPORT),
         }

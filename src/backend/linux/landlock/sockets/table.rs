@@ -25,6 +25,8 @@ pub(super) struct Held {
     pub socket: Arc<OwnedFd>,
     pub kind: Kind,
     pub inode: u64,
+    /// The broker bound it, to a UDP port that the host was not using.
+    pub is_vetted: bool,
     /// The last sweep found no command with it.
     was_missed: bool,
 }
@@ -48,9 +50,15 @@ impl Table {
 
     pub(super) fn hold(&self, socket: OwnedFd, kind: Kind) -> Result<()> {
         let inode = rustix::fs::fstat(&socket)?.st_ino;
-        lock(&self.held)
-            .insert(inode, Held { socket: socket.into(), kind, inode, was_missed: false });
+        lock(&self.held).insert(
+            inode,
+            Held { socket: socket.into(), kind, inode, is_vetted: false, was_missed: false },
+        );
         Ok(())
+    }
+
+    pub(super) fn vet(&self, held: &Held) {
+        lock(&self.held).entry(held.inode).and_modify(|held| held.is_vetted = true);
     }
 
     /// From now on the socket closes when its command closes it.

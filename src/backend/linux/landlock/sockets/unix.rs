@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use libc::AT_FDCWD;
-use rustix::fs::FileType;
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, SocketAddrUnix};
 
@@ -61,10 +61,13 @@ impl Names {
         creation_mode(caller, 0)?;
         // Programs read the address back, so it is bound as they spelt it wherever that means the
         // same to the broker.
-        let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
-        let folder = identity(rustix::fs::fstat(&entry.folder)?);
+        let identity =
+            |folder: &OwnedFd| rustix::fs::fstat(folder).map(|it| (it.st_dev, it.st_ino));
+        // A link in `/proc` can change between here and `bind`, and no other part of a path can.
+        let (refer, fixed) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::NO_MAGICLINKS);
+        let spelt = || rustix::fs::openat2(CWD, split(path).0, refer, Mode::empty(), fixed);
         let is_same = rustix::process::chdir(caller.link_to(AT_FDCWD)).is_ok()
-            && rustix::fs::stat(split(path).0).map(identity) == Ok(folder);
+            && spelt().and_then(|folder| identity(&folder)) == Ok(identity(&entry.folder)?);
         let spelling =
             if is_same { path.into() } else { Path::new(&handle(&entry.folder)).join(&entry.name) };
         let bound = SocketAddrUnix::new(spelling).and_then(|address| net::bind(socket, &address));
