@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
@@ -69,6 +70,12 @@ pub(super) fn serve(broker: &Mutex<Broker>) -> ! {
         if let Ok(call) = notifications.receive() {
             let answer = lock(broker).answer(&Caller(call));
             deliver(&notifications, Caller(call), answer);
+            continue;
+        }
+        // Once the jail is empty, receiving fails at once.
+        let mut listener = [PollFd::new(&*notifications, PollFlags::IN)];
+        if poll(&mut listener, None).is_ok() && listener[0].revents().contains(PollFlags::HUP) {
+            std::thread::park();
         }
     }
 }
