@@ -3,7 +3,6 @@
 mod bwrap_arguments;
 mod differences;
 mod init;
-mod layout;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]

@@ -74,8 +74,8 @@ impl Child {
     pub fn wait_timeout(&self, timeout: Duration) -> io::Result<Option<Exit>> {
         let deadline = Instant::now().checked_add(timeout);
         loop {
-            // The link closes after its last report, so it stays readable.
-            if readable(&[Some(self.handle.link.as_fd())], deadline)?[0] {
+            if self.handle.has_ended() || readable(&[Some(self.handle.link.as_fd())], deadline)?[0]
+            {
                 return Ok(Some(self.handle.wait()));
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
@@ -162,6 +162,10 @@ impl Handle {
     /// A command that has ended no longer listens, which is no error.
     pub(super) fn control(&self, control: Control) {
         let _ = self.link.send(&control);
+    }
+
+    fn has_ended(&self) -> bool {
+        self.exit.lock().unwrap_or_else(PoisonError::into_inner).is_some()
     }
 
     pub(super) fn wait(&self) -> Exit {

@@ -41,6 +41,8 @@ pub(super) struct Invocation {
     pub kill_on_drop: bool,
 }
 
+type Message = (Report, Vec<OwnedFd>);
+
 /// A command that has been asked for, and may yet fail to start.
 pub(super) struct Starting<'a> {
     command: &'a Command,
@@ -218,21 +220,27 @@ impl Starting<'_> {
     /// The master side of the command's terminal, if it asked for one.
     pub(super) fn terminal(&self) -> Result<Option<OwnedFd>, Error> {
         match self.command.invocation.terminal {
-            Some(_) => Ok(self.report()?.1.pop()),
+            Some(_) => Ok(self.report(self.link.receive_with())?.1.pop()),
             None => Ok(None),
         }
     }
 
     pub(super) fn started(self) -> Result<Handle, Error> {
-        let Report::Started { pid } = self.report()?.0 else { return Err(Error::Stopped) };
+        let is_job = self.command.invocation.terminal.as_ref().is_some_and(|it| it.job_control);
+        let report = match self.link.receive_with() {
+            // A job can kill its session's leader before that has told us of it.
+            Err(_) if is_job => Report::Started { pid: 0 },
+            received => self.report(received)?.0,
+        };
+        let Report::Started { pid } = report else { return Err(Error::Stopped) };
         let (jail, pid) = (&self.command.jail, pid.unsigned_abs());
         let program = self.command.program().to_string_lossy().into_owned();
         jail.audience.tell(&Event::Started { pid, program });
         Ok(Handle::new(jail.clone(), self.link, pid, self.since))
     }
 
-    fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
-        Err(self.command.not_started(match self.link.receive_with() {
+    fn report(&self, received: io::Result<Message>) -> Result<Message, Error> {
+        Err(self.command.not_started(match received {
             Ok((Report::Failed(failure), _)) => self.command.explain(failure),
             Ok(report) => return Ok(report),
             Err(_) => Error::Stopped,

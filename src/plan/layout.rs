@@ -41,10 +41,22 @@ pub(crate) struct Overlay {
 }
 
 impl Layout {
+    /// The innermost grant that is at `path` or above it. Grants are sorted by their targets.
+    pub(crate) fn grant_above(&self, path: &Path) -> Option<&Grant> {
+        let at =
+            |path: &Path| self.grants.binary_search_by(|grant| grant.target.as_path().cmp(path));
+        path.ancestors().find_map(|path| at(path).ok()).map(|index| &self.grants[index])
+    }
+
+    /// Whether the jail sees a folder of the user's at `path`, where nothing may be made.
+    pub(crate) fn is_hosts(&self, path: &Path) -> bool {
+        self.grant_above(path).is_some_and(|grant| grant.kind != GrantKind::Private)
+    }
+
     /// The overlay that takes the jail's writes to this path, if there is one.
     pub(crate) fn overlay_above(&self, path: &Path) -> Option<&Overlay> {
         let overlays = &self.draft.as_ref()?.overlays;
-        let grant = self.grants.iter().rfind(|grant| path.starts_with(&grant.target))?;
+        let grant = self.grant_above(path)?;
         overlays.iter().find(|overlay| overlay.target == grant.target)
     }
 }
@@ -103,4 +115,10 @@ pub(crate) enum CoverKind {
     ReadOnly,
     /// Only immovable: a folder above a covered path, or a link that leads to one.
     Pinned,
+}
+
+impl GrantKind {
+    pub(crate) fn is_writable(self) -> bool {
+        matches!(self, Self::ReadWrite | Self::Private)
+    }
 }

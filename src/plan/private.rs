@@ -96,9 +96,8 @@ pub(super) fn furnish(layout: &Layout, is_folder: impl Fn(&Path) -> bool) -> Res
     let mut needs: BTreeMap<_, _> =
         private().map(|it| (it.source.clone(), Needed::Folder)).collect();
     for (path, needed) in grants.chain(links).chain(files) {
-        let around = layout.grants.iter().rev().find_map(|grant| {
-            Some((grant, path.strip_prefix(&grant.target).ok().filter(|it| it != &Path::new(""))?))
-        });
+        let around = path.parent().and_then(|parent| layout.grant_above(parent));
+        let around = around.and_then(|it| Some((it, path.strip_prefix(&it.target).ok()?)));
         if let Some((grant, inside)) = around.filter(|(grant, _)| grant.kind == GrantKind::Private)
         {
             let above = inside.ancestors().skip(1).filter(|it| it != &Path::new(""));

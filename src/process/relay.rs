@@ -169,9 +169,14 @@ impl<'a> Relay<'a> {
 
     fn stopped(&mut self, link: &Channel, signal: i32) {
         let Some(terminal) = &mut self.terminal else { return };
-        if [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) && !terminal.console.is_raw() {
+        if [libc::SIGTTIN, libc::SIGTTOU].contains(&signal) {
             terminal.wanted = true;
             if terminal.console.is_ours() {
+                // A typed line may have given it the terminal just as it stopped. Or it may keep
+                // stopping, which must not make us spin.
+                if terminal.console.is_raw() {
+                    std::thread::sleep(RETRY);
+                }
                 return self.resume(link);
             }
         }

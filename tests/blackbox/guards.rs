@@ -14,12 +14,12 @@ on_every_backend!(
     a_socket_that_could_be_pointed_elsewhere_is_no_stream,
     a_timeout_holds_when_the_commands_parent_is_stopped,
     memory_counts_after_the_first_thread_has_ended,
-    it_runs_on_a_terminal_of_an_outer_pid_namespace,
     sctp_is_refused_under_its_other_name,
 );
 on_namespace_backends!(
     files_stay_guarded_while_nobody_reads_stderr,
     the_names_of_kernel_keys_are_hidden,
+    it_runs_on_a_terminal_of_an_outer_pid_namespace,
 );
 
 fn a_socket_that_could_be_pointed_elsewhere_is_no_stream(project: &Project) {

@@ -21,7 +21,7 @@ on_every_backend!(
     a_timeout_ends_the_whole_tree,
     killing_the_launcher_at_any_moment_leaves_nothing,
     suspending_the_launcher_suspends_the_command,
-    the_limit_on_open_files_is_the_users_own,
+    its_limits_and_processors_are_the_users_own,
 );
 
 /// Starts a script that prints a line when it is ready, and waits for that.
@@ -202,10 +202,14 @@ fn suspending_the_launcher_suspends_the_command(project: &Project) {
     assert!(launcher.wait().unwrap().success());
 }
 
-fn the_limit_on_open_files_is_the_users_own(project: &Project) {
+fn its_limits_and_processors_are_the_users_own(project: &Project) {
     let launcher = format!("{} run --backend {}", crate::rig::binary().display(), project.backend);
     let script = format!("ulimit -Sn 777; umask 027; {launcher} -c 'ulimit -Sn; umask'");
     assert_eq!(project.unjailed(&script).ok(), "777\n0027");
+    for processors in ["", "taskset 1"] {
+        let outside = project.unjailed(&format!("{processors} nproc"));
+        assert_eq!(project.unjailed(&format!("{processors} {launcher} nproc")).ok(), outside.ok());
+    }
 }
 
 #[test]

@@ -85,14 +85,17 @@ fn the_command_can_be_suspended_and_resumed(project: &Project) {
 }
 
 fn a_resize_reaches_the_command(project: &Project) {
+    project.write(
+        "size.py",
+        "import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+while True:
+    print(*reversed(os.get_terminal_size()))
+    signal.sigwait([signal.SIGWINCH])",
+    );
     let mut terminal = Terminal::open(project);
-    let script =
-        "trap \"stty size\" WINCH; trap \"exit 130\" INT; stty size; while :; do sleep 0.01; done";
-    terminal
-        .enter(&format!("$run bash -c '{script}'"))
-        .expect("24 80")
-        .resize(50, 132)
-        .expect("50 132");
+    terminal.enter("$run python3 size.py").expect("24 80").resize(50, 132).expect("50 132");
     terminal.press(SUSPEND).expect("Stopped").expect(PROMPT).resize(30, 100);
     terminal.enter("fg").expect("30 100").press(INTERRUPT).expect_status(130);
 }

@@ -56,6 +56,12 @@ macro_rules! on_backends {
     };
 }
 
+/// Starts a Secret Service, and waits for it, or else the bus would start a second, locked one.
+pub const START_KEYRING: &str = "\
+    printf password | gnome-keyring-daemon --unlock --components=secrets >/dev/null 2>&1
+    until dbus-send --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.NameHasOwner \
+        string:org.freedesktop.secrets | grep -q true; do sleep 0.02; done";
+
 /// The rig's folder. Panics outside the sealed network, so that no test sends traffic from there.
 pub fn root() -> PathBuf {
     std::env::var_os("VIS_JAIL_RIG").expect("run the tests with `cargo test`").into()

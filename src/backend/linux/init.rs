@@ -146,6 +146,9 @@ fn confine(
     tree::adopt_orphans().step(|| "adopt orphans")?;
 
     let setup = from_other_thread(&handovers.setup)?;
+    // The launcher's processor is free now. This also undoes any affinity that this thread was
+    // born with while the launcher moved the init.
+    super::placement::move_elsewhere(None);
     let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
     raise_open_files_limit();
     let notifications = system_calls::in_namespaces(setup.trace).install()?;

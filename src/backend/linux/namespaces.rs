@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use super::init::{self, Builder};
+use super::placement::move_elsewhere;
 use crate::Error;
 use crate::backend::init::{Init, Start};
 use crate::backend::protocol::Answer;
@@ -20,7 +21,8 @@ const STEP: &str = "make a user namespace";
 /// Starts the program again as the init. That is safe however many threads there are.
 pub(in crate::backend) fn start(program: &Path) -> Result<Init, Error> {
     let identity = Identity::of_caller();
-    Start { identity: Some(&identity), ..Start::new(ROLE, program) }.spawn().step(|| STEP)
+    let start = Start { identity: Some(&identity), ..Start::new(ROLE, program) };
+    start.spawn().inspect(|init| move_elsewhere(Some(init.pid()))).step(|| STEP)
 }
 
 /// Forks the init, which saves loading the program again. The caller has one thread, and has
@@ -29,6 +31,7 @@ pub(in crate::backend) fn fork() -> io::Result<Init> {
     let identity = Identity::of_caller();
     let (near, far) = Channel::pair()?;
     if let Some(pid) = fork_into_namespaces()? {
+        move_elsewhere(Some(pid));
         return Init::new(pid, near, None);
     }
     drop(near);

@@ -133,8 +133,9 @@ fn nothing_that_a_jail_can_write_runs_as_a_helper() {
 fn a_keychain_entry_comes_from_the_secret_service() {
     let project = Project::new();
     project.global_config("environment: {A: {keychain: vis-exa, account: alice}, B: {keychain: plain}, C: {keychain: absent}}");
+    let start = rig::START_KEYRING;
     let session = format!(
-        "printf password | gnome-keyring-daemon --unlock --components=secrets >/dev/null
+        "{start}
          printf hers | secret-tool store --label=a service vis-exa account alice
          printf his | secret-tool store --label=b service vis-exa account bob
          printf ours | secret-tool store --label=c service plain

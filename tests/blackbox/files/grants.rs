@@ -181,8 +181,8 @@ fn the_keychain_is_the_only_service_on_the_bus(project: &Project) {
     let on_the_bus = |mut command: std::process::Command, script: &str| {
         command.args(["-c", script]).env("DBUS_SESSION_BUS_ADDRESS", &address).outcome()
     };
-    let store = "printf pw | gnome-keyring-daemon --unlock --components=secrets >/dev/null 2>&1; \
-                 printf hunter2 | secret-tool store --label=t service t";
+    let start = crate::rig::START_KEYRING;
+    let store = &format!("{start}; printf hunter2 | secret-tool store --label=t service t");
     on_the_bus(project.command("sh"), store).ok();
 
     let lookup = "echo started; secret-tool lookup service t";
