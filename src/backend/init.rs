@@ -26,6 +26,8 @@ pub(crate) struct Init {
     /// The folder that is the jail's `/dev/shm`, if that is not a mount.
     pub shared_memory: Option<PathBuf>,
     reaped: Once,
+    #[cfg(target_os = "linux")]
+    apart: Mutex<Option<super::linux::placement::Apart>>,
     keeper: Turns,
     commands: Turns,
     /// The init's end of `commands`, until it is handed over.
@@ -114,12 +116,26 @@ impl Init {
             stopped: AtomicBool::new(false),
             shared_memory: None,
             reaped: Once::new(),
+            #[cfg(target_os = "linux")]
+            apart: Mutex::new(None),
             keeper,
             commands,
             far_commands: Some(far_commands),
             complaints,
             mounts: Mutex::new(None),
         })
+    }
+
+    /// Lets it work beside the launcher until it is set up.
+    #[cfg(target_os = "linux")]
+    pub(super) fn apart(mut self) -> Self {
+        self.apart = Mutex::new(super::linux::placement::Apart::init(self.pid));
+        self
+    }
+
+    fn rejoin(&self) {
+        #[cfg(target_os = "linux")]
+        drop(self.apart.lock().unwrap_or_else(PoisonError::into_inner).take());
     }
 
     pub(crate) fn pid(&self) -> Pid {
@@ -137,6 +153,7 @@ impl Init {
         setup: &Setup,
         streams: &[BorrowedFd<'_>],
     ) -> Result<Vec<OwnedFd>, Error> {
+        self.rejoin();
         let commands = self.far_commands.take().expect("an init is set up once");
         let descriptors = [&[commands.as_fd()], streams].concat();
         // An init that has failed already cannot be written to, but has left its answer.
@@ -193,6 +210,8 @@ impl Init {
     /// Stops the init, and returns once it, and so the whole jail, has ended.
     pub(crate) fn end(&self) {
         self.reaped.call_once(|| {
+            // Its PID means nothing once it has been reaped.
+            self.rejoin();
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
             if let Some(mounts) = self.mounts.lock().unwrap_or_else(PoisonError::into_inner).take()

@@ -146,9 +146,8 @@ fn confine(
     tree::adopt_orphans().step(|| "adopt orphans")?;
 
     let setup = from_other_thread(&handovers.setup)?;
-    // The launcher's processor is free now. This also undoes any affinity that this thread was
-    // born with while the launcher moved the init.
-    super::placement::move_elsewhere(None);
+    // The launcher's processor is free now.
+    let _apart = super::placement::Apart::this_thread();
     let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
     raise_open_files_limit();
     let notifications = system_calls::in_namespaces(setup.trace).install()?;

@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 
 use super::init::{self, Builder};
-use super::placement::move_elsewhere;
 use crate::Error;
 use crate::backend::init::{Init, Start};
 use crate::backend::protocol::Answer;
@@ -22,7 +21,7 @@ const STEP: &str = "make a user namespace";
 pub(in crate::backend) fn start(program: &Path) -> Result<Init, Error> {
     let identity = Identity::of_caller();
     let start = Start { identity: Some(&identity), ..Start::new(ROLE, program) };
-    start.spawn().inspect(|init| move_elsewhere(Some(init.pid()))).step(|| STEP)
+    start.spawn().map(Init::apart).step(|| STEP)
 }
 
 /// Forks the init, which saves loading the program again. The caller has one thread, and has
@@ -31,8 +30,7 @@ pub(in crate::backend) fn fork() -> io::Result<Init> {
     let identity = Identity::of_caller();
     let (near, far) = Channel::pair()?;
     if let Some(pid) = fork_into_namespaces()? {
-        move_elsewhere(Some(pid));
-        return Init::new(pid, near, None);
+        return Init::new(pid, near, None).map(Init::apart);
     }
     drop(near);
     let far = far.into();

@@ -58,8 +58,7 @@ pub(in crate::backend) fn start(program: &Path) -> Result<Init, Error> {
 pub(in crate::backend) fn fork() -> std::io::Result<Init> {
     let (near, far) = Channel::pair()?;
     if let Some(pid) = crate::sys::process::fork()? {
-        super::placement::move_elsewhere(Some(pid));
-        return Init::new(pid, near, None);
+        return Init::new(pid, near, None).map(Init::apart);
     }
     drop(near);
     let far = far.into();
