@@ -129,7 +129,7 @@ impl Init {
     /// Lets it work beside the launcher until it is set up.
     #[cfg(target_os = "linux")]
     pub(super) fn apart(mut self) -> Self {
-        self.apart = Mutex::new(super::linux::placement::Apart::init(self.pid));
+        self.apart = Mutex::new(super::linux::placement::Apart::new(self.pid));
         self
     }
 

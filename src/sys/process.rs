@@ -77,3 +77,20 @@ pub(crate) fn has_one_thread() -> bool {
     }
     pthread_is_threaded_np() == 0
 }
+
+/// Chooses the processors of a thread that may not have run yet. An empty set changes nothing.
+#[cfg(target_os = "linux")]
+pub(crate) fn set_affinity(
+    thread: &std::thread::JoinHandle<()>,
+    processors: &rustix::thread::CpuSet,
+) {
+    use std::os::unix::thread::JoinHandleExt;
+    // SAFETY: zero is an empty set, which has room for every processor that rustix's has. The
+    // handle keeps the thread's record alive.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        let chosen = (0..libc::CPU_SETSIZE as usize).filter(|&number| processors.is_set(number));
+        chosen.for_each(|number| libc::CPU_SET(number, &mut set));
+        libc::pthread_setaffinity_np(thread.as_pthread_t() as _, size_of_val(&set), &raw const set);
+    }
+}

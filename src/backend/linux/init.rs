@@ -20,7 +20,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use super::covers::{Covers, Vault};
 use super::root::{Host, Root};
 use super::rules::Rules;
-use super::{network, superuser, system_calls};
+use super::{network, placement, superuser, system_calls};
 use crate::Error;
 use crate::backend::protocol::{Answer, Request, Setup};
 use crate::error::Step;
@@ -73,7 +73,7 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let handovers = Handovers { setup, rules, commands };
     let thread = std::thread::Builder::new().stack_size(256 << 10);
     let supervisor = move || supervise(builder, &handovers, &send_progress);
-    thread.spawn(supervisor).step(|| "start the supervisor")?;
+    placement::send_away(&thread.spawn(supervisor).step(|| "start the supervisor")?);
     let progress = || from_other_thread(&progress)?;
 
     let (root, vault) = (builder == Builder::Init).then(Root::new).transpose()?.unzip();
@@ -146,13 +146,12 @@ fn confine(
     tree::adopt_orphans().step(|| "adopt orphans")?;
 
     let setup = from_other_thread(&handovers.setup)?;
-    // The launcher's processor is free now.
-    let _apart = super::placement::Apart::this_thread();
     let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
     raise_open_files_limit();
     let notifications = system_calls::in_namespaces(setup.trace).install()?;
     from_other_thread(&handovers.rules)?.enforce()?;
     let _ = progress.send(Ok(vec![notifications]));
+    placement::rejoin();
     Ok(supervisor)
 }
 
