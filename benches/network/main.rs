@@ -10,7 +10,7 @@ mod rig;
 use peers::{HOST, Runner};
 use rig::{Finish, Project};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const DOWNLOAD_MIB: u64 = 512;
 const REQUESTS: u64 = 3000;
 const CONNECTIONS: u64 = 300;

@@ -13,6 +13,9 @@ use super::lock;
 
 /// A read that fills this much is the start of a bulk transfer.
 const CHUNK: usize = 8 << 10;
+/// After this much in bulk, a short delay is worth what batching saves.
+#[cfg(target_os = "linux")]
+const LONG_TRANSFER: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Relay {
@@ -80,6 +83,8 @@ impl Relay {
     }
 
     async fn one_way(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> Result<(), Broken> {
+        #[cfg(target_os = "linux")]
+        let mut in_bulk = 0;
         loop {
             from.readable().await.or(Err(Broken::Source))?;
             let mut chunk = Vec::with_capacity(CHUNK);
@@ -93,7 +98,11 @@ impl Relay {
             to.write_all(&chunk).await.or(Err(Broken::Sink))?;
             #[cfg(target_os = "linux")]
             if chunk.len() == CHUNK {
-                self.pipes.drain(from.as_ref(), to.as_ref()).await?;
+                in_bulk += self.pipes.drain(from.as_ref(), to.as_ref()).await?;
+                if in_bulk >= LONG_TRANSFER {
+                    in_bulk = 0;
+                    Box::pin(self.pipes.stream(from.as_ref(), to.as_ref())).await?;
+                }
             }
         }
     }

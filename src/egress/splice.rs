@@ -3,14 +3,19 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::lock;
 use super::relay::Broken;
+use crate::sys::readiness::set_low_water_mark;
 
+const BATCH: i32 = 256 << 10;
+const PATIENCE: Duration = Duration::from_millis(1);
 const PIPE_SIZE: usize = 512 << 10;
 /// Past 64 MiB of pipes, the kernel gives tiny ones to all of the user's programs.
 const MAX_PIPES: usize = 8;
@@ -34,9 +39,20 @@ impl Drop for Loan<'_> {
 }
 
 impl Pipes {
-    /// Moves what `from` has for now. With no pipe to spare, it leaves that to the caller.
-    pub async fn drain(&self, from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
-        let Some((pipe, _loan)) = self.borrow() else { return Ok(()) };
+    /// Moves a fast stream in large pieces, since waking for each packet costs more than the
+    /// copy. Returns when it slows down, so its last bytes are late by a millisecond or two.
+    pub async fn stream(&self, from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
+        if set_low_water_mark(from, BATCH).is_err() {
+            return Ok(());
+        }
+        while timeout(PATIENCE, from.readable()).await.is_ok() && self.drain(from, to).await? > 0 {}
+        set_low_water_mark(from, 1).or(Err(Broken::Source))
+    }
+
+    /// Moves what `from` has for now, and says how much. With no pipe to spare, it moves nothing.
+    pub async fn drain(&self, from: &TcpStream, to: &TcpStream) -> Result<usize, Broken> {
+        let Some((pipe, _loan)) = self.borrow() else { return Ok(0) };
+        let mut moved = 0;
         loop {
             let mut held = match from.try_io(Interest::READABLE, || shift(from, &pipe.1, PIPE_SIZE))
             {
@@ -45,6 +61,7 @@ impl Pipes {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => break,
                 Err(_) => return Err(Broken::Source),
             };
+            moved += held;
             while held > 0 {
                 let sent = to.async_io(Interest::WRITABLE, || shift(&pipe.0, to, held)).await;
                 held -= sent.or(Err(Broken::Sink))?;
@@ -52,7 +69,7 @@ impl Pipes {
         }
         // Only an empty pipe goes back, so no bytes cross to another connection.
         lock(&self.0).empty.push(pipe);
-        Ok(())
+        Ok(moved)
     }
 
     fn borrow(&self) -> Option<((OwnedFd, OwnedFd), Loan<'_>)> {

@@ -10,7 +10,7 @@ use super::content::Content;
 /// The file tree that a jail sees. Backends add `/proc`, `/dev` and an empty root themselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {
-    /// Parents come before their children, and the innermost grant decides.
+    /// Sorted by target, so parents come before their children. The innermost grant decides.
     pub grants: Vec<Grant>,
     /// Links of the host that lie outside every grant but lead to one, such as `/bin`.
     pub links: Vec<Link>,

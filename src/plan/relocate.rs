@@ -44,6 +44,7 @@ impl Plan {
             let (source, target) = (folder.clone(), folder.clone());
             furniture.grants.push(Grant { source, target, kind: GrantKind::Private });
         }
+        furniture.grants.sort_by(|a, b| a.target.cmp(&b.target));
         let hosts = self.layout.grants.iter().filter(|grant| grant.kind != GrantKind::Private);
         let hosts = hosts.map(|grant| &grant.target).chain(also_linked).map(|it| (it, it.clone()));
         let links = self.layout.links.iter().map(|link| {
