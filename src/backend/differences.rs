@@ -27,6 +27,7 @@ impl Backend {
             ("a denied path made meanwhile", choose(covered, "a write is prevented", "prevented")),
             ("host sockets in granted folders", choose(sockets, "closed", "closed")),
             ("programs that ignore the proxy", choose("work", "work", "refused")),
+            ("loopback", choose("the jail's own", "the jail's own", "the host's; listed ports")),
             ("drafts", choose("work", "refused", "refused")),
             ("memory and process limits", limits),
         ]
