@@ -158,10 +158,11 @@ impl Plan {
         let flag = if action == Action::Write { "--rw" } else { "--ro" };
         let grant = self.can_be_granted(path).then(|| match path.starts_with("/dev") {
             true => format!("add {} to jail.filesystem.devices", path.display()),
-            false => format!(
-                "{flag} {}",
-                shell_word(path.ancestors().find(|it| it.exists()).unwrap_or(path))
-            ),
+            // Only making a file needs the folder that it would be in.
+            false => {
+                let needed = path.ancestors().find(|it| action != Action::Write || it.exists());
+                format!("{flag} {}", shell_word(needed.unwrap_or(path)))
+            }
         });
         let rules = &self.rules.denies.rules;
         let lift = |rule: &DenyRule| {

@@ -21,6 +21,10 @@ pub fn path(name: &str) -> PathBuf {
 
 /// The lines of `queries.log`, `requests.log` or `authorizations.log` that hold the text.
 pub fn logged(log: &str, text: &str) -> Vec<String> {
+    // nginx logs a request after answering it, and before it turns to the next.
+    let mut web = TcpStream::connect((PUBLIC, 80)).unwrap();
+    web.write_all(b"GET /small HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(web).unwrap();
     let log = std::fs::read(path(log)).unwrap();
     String::from_utf8_lossy(&log)
         .lines()

@@ -212,3 +212,10 @@ fn the_keychain_is_the_only_service_on_the_bus(project: &Project) {
     bus.wait().unwrap();
     project.jailed("true").exits(0).says("no session bus");
 }
+
+#[test]
+fn the_fix_for_reading_an_absent_file_is_no_wider_than_that_file() {
+    let project = Project::new();
+    let file = project.path("~/.ssh/absent").display().to_string();
+    project.vis_jail(&["why", "read", &file]).outcome().exits(1).prints(&format!("--ro {file}\n"));
+}

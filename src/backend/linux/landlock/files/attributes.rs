@@ -22,7 +22,7 @@ impl Files {
         let node = self.subject(caller, subject)?;
         if !self.may_alter(&node)? {
             let is_touch = matches!(what, Attribute::Times { address: 0, .. });
-            return if is_touch && node.path()? == *"/dev/null" {
+            return if is_touch && node.path()? == std::path::Path::new("/dev/null") {
                 Ok(DONE)
             } else {
                 Err(Errno::ACCESS)
