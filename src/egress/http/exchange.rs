@@ -9,7 +9,7 @@ use hyper::http::uri::PathAndQuery;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 
-use super::payload::{self, Payload, Unread};
+use super::payload::{self, Payload};
 use super::upstream::Origin;
 use super::{Sequel, Session, headers, screen};
 use crate::egress::failure::Failure;
@@ -23,7 +23,7 @@ impl Session {
         request: Request<Incoming>,
     ) -> Result<Response<Payload>, Failure> {
         let (mut head, body) = request.into_parts();
-        let body = Unread::new(body, head.version);
+        let body = Payload::of_request(body, head.version);
         let gate = &*self.gate;
         let named;
         let origin = match &self.origin {
@@ -73,7 +73,7 @@ impl Session {
                 |name| Failure::malformed(format!("the value of {name} does not fit in a header"));
             gate.credentials.reveal(target, &mut head.headers).map_err(unfit)?;
         }
-        let mut request = Request::from_parts(head, body.pass_on());
+        let mut request = Request::from_parts(head, body);
         if request.headers().contains_key(EXPECT) && !link.is_http2() {
             payload::hold_until_continue(&mut request);
         }
@@ -95,7 +95,7 @@ impl Session {
                 Some((client, Sequel::Upgrade(hyper::upgrade::on(&mut response))));
         }
         *response.version_mut() = hyper::Version::HTTP_11;
-        Ok(response.map(Payload::from))
+        Ok(response.map(Payload::of_response))
     }
 
     /// Strips this hop's headers, and keeps an upgrade unless it would carry requests unseen.

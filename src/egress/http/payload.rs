@@ -24,44 +24,39 @@ const CONTINUE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) enum Payload {
     /// Passed on frame by frame, trailers included, as fast as the reader takes it.
-    Passing {
-        body: Incoming,
-        held_until: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-    },
+    Passing(Passing),
     Text(Option<Bytes>),
 }
 
-impl From<Incoming> for Payload {
-    fn from(body: Incoming) -> Self {
-        Self::Passing { body, held_until: None }
-    }
-}
-
-/// A request's body while the request may still be refused.
-pub(super) struct Unread {
+pub(super) struct Passing {
+    /// Taken only when this is dropped.
     body: Option<Incoming>,
-    http2: bool,
+    held_until: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    is_http2_request: bool,
 }
 
-impl Unread {
-    pub fn new(body: Incoming, version: hyper::Version) -> Self {
-        Self { body: Some(body), http2: version == hyper::Version::HTTP_2 }
+impl Payload {
+    pub fn of_request(body: Incoming, version: hyper::Version) -> Self {
+        Self::passing(body, version == hyper::Version::HTTP_2)
     }
 
-    pub fn pass_on(mut self) -> Payload {
-        self.body.take().map_or(Payload::Text(None), Payload::from)
+    pub fn of_response(body: Incoming) -> Self {
+        Self::passing(body, false)
+    }
+
+    fn passing(body: Incoming, is_http2_request: bool) -> Self {
+        Self::Passing(Passing { body: Some(body), held_until: None, is_http2_request })
     }
 }
 
-impl Drop for Unread {
-    /// Dropping an HTTP/2 body resets its stream, and curl then loses the reason for the refusal.
+impl Drop for Passing {
+    /// Dropping the rest of an HTTP/2 request resets its stream. curl then loses an answer that
+    /// came early, be it the server's or a refusal.
     fn drop(&mut self) {
-        if let (true, Some(mut body), Ok(runtime)) =
-            (self.http2, self.body.take(), Handle::try_current())
-        {
-            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-            runtime.spawn(in_time(async {
-                discard.await;
+        let unread = self.body.take_if(|body| self.is_http2_request && !body.is_end_stream());
+        if let Some((mut body, runtime)) = unread.zip(Handle::try_current().ok()) {
+            runtime.spawn(in_time(async move {
+                while let Some(Ok(_)) = body.frame().await {}
                 Ok(())
             }));
         }
@@ -78,7 +73,7 @@ pub(super) fn hold_until_continue(request: &mut Request<Payload>) {
             tell.notify_one();
         }
     });
-    if let Payload::Passing { held_until, .. } = request.body_mut() {
+    if let Payload::Passing(Passing { held_until, .. }) = request.body_mut() {
         *held_until = Some(Box::pin(async move {
             let _ = tokio::time::timeout(CONTINUE_PATIENCE, asked.notified()).await;
         }));
@@ -94,12 +89,12 @@ impl Body for Payload {
         context: &mut Context,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         match self.get_mut() {
-            Self::Passing { body, held_until } => {
+            Self::Passing(Passing { body, held_until, .. }) => {
                 if let Some(wait) = held_until {
                     ready!(wait.as_mut().poll(context));
                     *held_until = None;
                 }
-                Pin::new(body).poll_frame(context)
+                body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
             }
             Self::Text(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
         }
@@ -107,14 +102,16 @@ impl Body for Payload {
 
     fn is_end_stream(&self) -> bool {
         match self {
-            Self::Passing { body, .. } => body.is_end_stream(),
+            Self::Passing(passing) => passing.body.as_ref().is_none_or(Body::is_end_stream),
             Self::Text(text) => text.is_none(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match self {
-            Self::Passing { body, .. } => body.size_hint(),
+            Self::Passing(passing) => {
+                passing.body.as_ref().map(Body::size_hint).unwrap_or_default()
+            }
             Self::Text(text) => SizeHint::with_exact(text.as_ref().map_or(0, Bytes::len) as u64),
         }
     }

@@ -14,6 +14,7 @@ crate::on_every_backend!(
     expect_and_trailers_pass_through,
     upstream_connections_are_reused,
     a_server_that_retires_its_connections_loses_no_request,
+    an_answer_that_comes_before_the_request_ends_arrives,
     the_launchers_own_roots_count,
     a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
 );
@@ -147,6 +148,13 @@ fn a_server_that_retires_its_connections_loses_no_request(project: &Project) {
             format!("curl -s {how} 'https://brief.api.test/[1-200]' | grep -c brief.api.test/");
         assert_eq!(project.jailed(&script).ok(), "200", "{how}");
     }
+}
+
+fn an_answer_that_comes_before_the_request_ends_arrives(project: &Project) {
+    network(project, RULED);
+    // curl has sent the head, and waits for its stdin, while the server answers.
+    let slow = "(sleep 0.3; echo x) | curl -sS --http2 -X POST -T - https://api.test/early";
+    project.jailed(slow).prints("POST api.test /early").exits(0);
 }
 
 /// Fetches from the self-signed host, with the launcher trusting the certificates in `file`.
