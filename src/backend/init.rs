@@ -6,7 +6,7 @@ use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once};
 
 use rustix::process::Pid;
 
@@ -15,6 +15,7 @@ use crate::Error;
 use crate::error::Step;
 use crate::process::channel::Channel;
 use crate::process::protocol::Order;
+use crate::sync::lock;
 use crate::sys::entry::ROLE_VARIABLE;
 use crate::sys::spawn::{Group, Program, c_string, spawn};
 
@@ -44,7 +45,7 @@ struct Turns(Channel, Mutex<()>);
 
 impl Turns {
     fn take<T>(&self, turn: impl FnOnce(&Channel) -> T) -> T {
-        let _guard = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = lock(&self.1);
         turn(&self.0)
     }
 }
@@ -135,7 +136,7 @@ impl Init {
 
     fn rejoin(&self) {
         #[cfg(target_os = "linux")]
-        drop(self.apart.lock().unwrap_or_else(PoisonError::into_inner).take());
+        drop(lock(&self.apart).take());
     }
 
     pub(crate) fn pid(&self) -> Pid {
@@ -214,8 +215,7 @@ impl Init {
             self.rejoin();
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
-            if let Some(mounts) = self.mounts.lock().unwrap_or_else(PoisonError::into_inner).take()
-            {
+            if let Some(mounts) = lock(&self.mounts).take() {
                 crate::sys::release_later(vec![mounts]);
             }
         });

@@ -29,7 +29,7 @@ mod tunnel;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use hooks::{Answer, Filter, Hooks, Request, Response};
 pub(crate) use loopback::HostProxy;
@@ -46,6 +46,7 @@ use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Policy;
 use crate::policy::network::HostPattern;
+use crate::sync::lock;
 use credentials::Credentials;
 use gate::Gate;
 use trust::Trust;
@@ -119,11 +120,6 @@ fn proxy_variables(url: String) -> impl Iterator<Item = (OsString, OsString)> {
         .flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.into(), value)])
         .chain([("NODE_USE_ENV_PROXY".into(), "1".into())])
         .map(|(name, value)| (name.into(), value.into()))
-}
-
-/// Locks a table whose entries stay valid even if a holder panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn random_bytes() -> std::io::Result<[u8; 16]> {

@@ -13,7 +13,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dotenv_files::DotenvFiles;
@@ -27,6 +27,7 @@ use crate::layer::Layer;
 use crate::plan::Plan;
 use crate::policy::environment::{Declaration, require_settable};
 use crate::policy::{Policy, Source};
+use crate::sync::lock;
 
 const KEEP_VALUES_FOR: Duration = Duration::from_secs(5 * 60);
 /// Long enough that one launch does not wait for a hanging helper twice.
@@ -95,10 +96,6 @@ fn override_of((name, source): &(String, Source)) -> Result<(&str, Declaration),
 
 fn is_blank(value: &OsString) -> bool {
     value.as_bytes().trim_ascii().is_empty()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Resolver<'a> {

@@ -1,9 +1,10 @@
 //! Those who listen to a jail's events.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::events::{Event, Observer};
+use crate::sync::lock;
 
 /// It says whether it wants more.
 pub(super) type Listener = Arc<dyn Fn(&Event) -> bool + Send + Sync>;
@@ -18,7 +19,7 @@ impl Audience {
         listener: impl Fn(&Event) -> bool + Send + Sync + 'static,
     ) -> Listener {
         let listener: Listener = Arc::new(listener);
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.0);
         *all = all.iter().chain([&listener]).cloned().collect();
         listener
     }
@@ -31,12 +32,12 @@ impl Audience {
     }
 
     pub(super) fn leave(&self, listener: &Listener) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.0);
         *all = all.iter().filter(|other| !Arc::ptr_eq(other, listener)).cloned().collect();
     }
 
     pub(super) fn tell(&self, event: &Event) {
-        let listeners = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let listeners = lock(&self.0).clone();
         for listener in listeners.iter() {
             // A listener's panic must not end the thread that guards the jail.
             if !catch_unwind(AssertUnwindSafe(|| listener(event))).unwrap_or(true) {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{Cause, Exit, Jail, Pty};
@@ -13,6 +13,7 @@ use crate::events::Event;
 use crate::process::channel::Channel;
 use crate::process::protocol::{Control, Report};
 use crate::process::readable;
+use crate::sync::lock;
 
 /// A command that has started. It keeps its jail running.
 #[derive(Debug)]
@@ -165,11 +166,11 @@ impl Handle {
     }
 
     fn has_ended(&self) -> bool {
-        self.exit.lock().unwrap_or_else(PoisonError::into_inner).is_some()
+        lock(&self.exit).is_some()
     }
 
     pub(super) fn wait(&self) -> Exit {
-        let mut exit = self.exit.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut exit = lock(&self.exit);
         exit.get_or_insert_with(|| self.ended(self.link.receive())).clone()
     }
 

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
 
+use crate::sync::lock;
 use crate::sys::signals::with_blocked;
 
 /// Long enough for a terminal to have answered whatever the command last asked it.
@@ -16,10 +17,6 @@ const SETTLING: Duration = Duration::from_millis(250);
 
 /// The terminal's modes from before it was made raw. Holding the lock is holding the terminal.
 static COOKED: Mutex<Option<Termios>> = Mutex::new(None);
-
-fn cooked() -> MutexGuard<'static, Option<Termios>> {
-    COOKED.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The terminal that some of the standard streams are. Dropping it restores its modes.
 pub(crate) struct Console {
@@ -51,7 +48,7 @@ impl Console {
     }
 
     pub(crate) fn is_raw(&self) -> bool {
-        cooked().is_some()
+        lock(&COOKED).is_some()
     }
 
     pub(crate) fn copy_modes_to(&self, other: impl AsFd) -> io::Result<()> {
@@ -64,7 +61,7 @@ impl Console {
     }
 
     pub(crate) fn make_raw(&self) {
-        let mut cooked = cooked();
+        let mut cooked = lock(&COOKED);
         *cooked = cooked.take().or_else(|| termios::tcgetattr(self.input).ok());
         if let Some(mut raw) = cooked.clone() {
             raw.make_raw();
@@ -75,14 +72,14 @@ impl Console {
     /// Also drops unread input, which may be the terminal's answer to the command and must not
     /// reach the user's shell.
     pub(crate) fn restore(&self) {
-        if let Some(modes) = cooked().take() {
+        if let Some(modes) = lock(&COOKED).take() {
             set_modes(self.input, OptionalActions::Flush, &modes);
         }
     }
 
     /// Reads what has been typed, if a question has not taken it. `None` is a hang-up.
     pub(crate) fn read(&self, buffer: &mut [u8]) -> Option<Typed> {
-        let cooked = cooked();
+        let cooked = lock(&COOKED);
         let length = match rustix::io::ioctl_fionread(self.input).ok()? {
             0 => 0,
             _ => rustix::io::read(self.input, &mut *buffer).ok()?,
@@ -93,7 +90,7 @@ impl Console {
 
     /// Shows the command's output. A terminal that has hung up drops it.
     pub(crate) fn write(&self, output: &[u8]) {
-        let cooked = cooked();
+        let cooked = lock(&COOKED);
         if cooked.is_some() {
             return write_all(self.output, output);
         }
@@ -145,7 +142,7 @@ fn write_all(terminal: BorrowedFd<'_>, mut bytes: &[u8]) {
 /// wait meanwhile, and nothing that arrived before the question counts as its answer.
 pub(crate) fn ask(question: &str) -> Option<String> {
     let mut terminal = File::options().read(true).write(true).open("/dev/tty").ok()?;
-    let cooked = cooked();
+    let cooked = lock(&COOKED);
     if !is_in_foreground(&terminal)? {
         return None;
     }

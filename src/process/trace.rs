@@ -6,13 +6,14 @@ use std::collections::HashSet;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use libc::*;
 
 use crate::events::{Event, Observer};
 use crate::plan::layout::GrantKind;
 use crate::plan::{Action, Plan};
+use crate::sync::lock;
 use crate::sys::notify::read_memory;
 
 /// Past this many, the paths that have been judged already are forgotten.
@@ -94,7 +95,7 @@ pub(crate) fn tracer(
         for call in calls().filter(|call| call.number == number) {
             let Some(path) = call.path(thread, &arguments) else { continue };
             let action = call.action(&arguments);
-            let mut judged = judged.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut judged = lock(&judged);
             if judged.len() >= MOST_REMEMBERED {
                 judged.clear();
             }

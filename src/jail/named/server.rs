@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::{Registry, Request, VERSION, require_same_user};
@@ -18,6 +18,7 @@ use crate::error::Step;
 use crate::jail::Jail;
 use crate::process::channel::Channel;
 use crate::process::readable;
+use crate::sync::lock;
 
 /// A client that reads no events for this long is dropped, so that it cannot hold the jail up.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -35,7 +36,7 @@ impl Listener {
     pub(super) fn claim(registry: Registry, name: &str) -> Result<Self, Error> {
         let files = [registry.file(name, "socket")?, registry.file(name, "lock")?];
         let step = || format!("claim the name {name}");
-        let Some(lock) = lock(&files[1]).step(step)? else {
+        let Some(lock) = lock_file(&files[1]).step(step)? else {
             let reason = "a jail of this name is running already".into();
             return Err(Error::Name { name: name.into(), reason });
         };
@@ -75,7 +76,7 @@ impl Drop for Listener {
 }
 
 /// Gives nothing if a live process holds the lock.
-fn lock(path: &PathBuf) -> io::Result<Option<File>> {
+fn lock_file(path: &Path) -> io::Result<Option<File>> {
     loop {
         let file = File::options().create(true).append(true).open(path)?;
         match file.try_lock() {
@@ -113,9 +114,7 @@ fn answer(client: UnixStream, jail: &Jail, stop: &Mutex<Channel>) -> io::Result<
             let answer: Answer = jail.place.protect(file.as_ref()).map_err(Into::into);
             client.send(&answer)
         }
-        Request::Stop => {
-            stop.lock().unwrap_or_else(PoisonError::into_inner).send_with(&(), &[client.as_fd()])
-        }
+        Request::Stop => lock(stop).send_with(&(), &[client.as_fd()]),
     }
 }
 
@@ -125,9 +124,9 @@ fn send_events(client: Channel, jail: &Jail) -> io::Result<()> {
     let client = Arc::new(client);
     let (listening, turns) = (Arc::downgrade(&client), Arc::clone(&turn));
     // The description goes first, and no event after it is missed.
-    let first = turn.lock().unwrap_or_else(PoisonError::into_inner);
+    let first = lock(&turn);
     let membership = jail.audience.join(move |event| {
-        let _turn = turns.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&turns);
         let line = serde_json::to_string(event).unwrap_or_default();
         listening.upgrade().is_some_and(|client| client.send(&line).is_ok())
     });

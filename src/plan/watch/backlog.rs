@@ -5,10 +5,11 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use crate::events::{Event, Observer};
+use crate::sync::lock;
 
 /// Past this many that wait, events are only counted.
 const MOST_WAITING: usize = 1 << 16;
@@ -38,7 +39,7 @@ impl Backlog {
 
     /// Returns once the listeners have had every event. Gives them, to be told directly from now on.
     pub(super) fn finish(&self) -> Observer {
-        let courier = self.courier().take();
+        let courier = lock(&self.courier).take();
         if let Some((sender, thread)) = courier {
             drop(sender);
             let _ = thread.join();
@@ -49,12 +50,8 @@ impl Backlog {
         self.listeners.clone()
     }
 
-    fn courier(&self) -> MutexGuard<'_, Option<(Sender<Event>, JoinHandle<()>)>> {
-        self.courier.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn add(&self, event: &Event) -> Option<()> {
-        let mut courier = self.courier();
+        let mut courier = lock(&self.courier);
         if courier.is_none() {
             let (sender, events) = mpsc::channel();
             let (listeners, waiting) = (self.listeners.clone(), Arc::clone(&self.waiting));

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use super::keeper::Keeper;
 use crate::plan::Plan;
 use crate::plan::scan::{Scan, Spot};
+use crate::sync::lock;
 
 /// With no patterns to watch for, a command that ends this soon is spared the set-up.
 const GRACE: Duration = Duration::from_millis(3);
@@ -88,10 +89,6 @@ impl Thread {
             drop(self.handle.join());
         }
     }
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The folders under watch, by watch descriptor.

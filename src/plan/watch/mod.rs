@@ -15,6 +15,7 @@ use std::sync::Arc;
 use super::Plan;
 use super::layout::Cover;
 use crate::events::Observer;
+use crate::sync::lock;
 use backlog::Backlog;
 use keeper::Keeper;
 pub(super) use keeper::move_aside;
@@ -59,7 +60,7 @@ impl Drop for Watch {
         if let Some(thread) = self.thread.take() {
             thread.finish();
         }
-        let mut keeper = self.keeper.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut keeper = lock(&self.keeper);
         keeper.jail_has_ended = true;
         keeper.observer = self.backlog.finish();
         keeper.check_all();
