@@ -1,6 +1,7 @@
 //! What differs by backend, on this host.
 
 use super::Backend;
+use super::kernel::{landlock_closes_sockets, restricts_user_namespaces};
 
 impl Backend {
     /// Each way in which backends differ, and how this one behaves on this host.
@@ -14,9 +15,9 @@ impl Backend {
             true => "the jail is stopped",
             false => "covered after a brief window",
         };
-        let sockets = match landlock_version() {
-            9.. => "closed",
-            _ => "closed if they were bound before the launch, by a full path",
+        let sockets = match landlock_closes_sockets() {
+            true => "closed",
+            false => "closed if they were bound before the launch, by a full path",
         };
         let limits = if crate::process::limits::has_cgroup() { "cgroup v2" } else { "sampled" };
         let by_variables = "through HOME and TMPDIR";
@@ -32,17 +33,4 @@ impl Backend {
             ("memory and process limits", limits),
         ]
     }
-}
-
-/// Whether AppArmor denies capabilities in a user namespace, as on Ubuntu.
-pub(super) fn restricts_user_namespaces() -> bool {
-    let setting = std::fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
-    setting.is_ok_and(|setting| setting.starts_with(b"1"))
-}
-
-fn landlock_version() -> i32 {
-    #[cfg(target_os = "linux")]
-    return crate::sys::confine::landlock_version().unwrap_or(0);
-    #[cfg(not(target_os = "linux"))]
-    return 0;
 }

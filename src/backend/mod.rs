@@ -3,6 +3,7 @@
 mod bwrap_arguments;
 mod differences;
 mod init;
+pub(crate) mod kernel;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]

@@ -12,6 +12,7 @@ use super::mounts::{locate, locate_source};
 use crate::Error;
 use crate::backend::bwrap_arguments::{Argument, Rendering, render};
 use crate::backend::init::{Init, Start};
+use crate::backend::kernel::restricts_user_namespaces;
 use crate::error::Step;
 use crate::plan::Plan;
 use crate::plan::content::Content;
@@ -45,7 +46,8 @@ pub(in crate::backend) fn start(
     layout: &mut Layout,
 ) -> Result<Init, Error> {
     let bwrap = find(plan)?;
-    let most_covers = if passes_on_capabilities() { MOST_COVERS } else { usize::MAX };
+    // Ubuntu's AppArmor profile for bubblewrap leaves the init no capability to mount with.
+    let most_covers = if restricts_user_namespaces() { usize::MAX } else { MOST_COVERS };
     let Rendering { lines, left_to_init } = render(layout, most_covers);
 
     let mut descriptors = Descriptors(Vec::new());
@@ -66,12 +68,6 @@ pub(in crate::backend) fn start(
     let start =
         Start { arguments: &arguments, descriptors: &descriptors.0, ..Start::new("", bwrap) };
     start.spawn().step(|| format!("start {}", bwrap.display()))
-}
-
-/// Ubuntu's AppArmor profile for bubblewrap strips them from whatever it starts.
-fn passes_on_capabilities() -> bool {
-    let restricted = std::fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
-    !restricted.is_ok_and(|setting| setting.starts_with(b"1"))
 }
 
 /// The descriptors that bubblewrap is started with.

@@ -10,13 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
+use crate::backend::kernel::landlock_closes_sockets;
 use crate::plan::layout::{Cover, CoverKind, GrantKind, Layout};
 
-/// The first version of Landlock that rules on connecting to a path.
-const CLOSED_BY_LANDLOCK: i32 = 9;
-
 pub(in crate::backend) fn cover(layout: &mut Layout) -> io::Result<()> {
-    if crate::sys::confine::landlock_version().unwrap_or(0) >= CLOSED_BY_LANDLOCK {
+    if landlock_closes_sockets() {
         return Ok(());
     }
     let table = std::fs::read("/proc/net/unix")?;

@@ -1,6 +1,7 @@
 //! Probes of Unix sockets and shared memory.
 
 use super::{Expected, Probe, Scene, allowed, denied};
+use crate::backend::kernel::landlock_closes_sockets;
 use crate::policy::files::rules::Supply;
 use crate::verify::action::{Action, OwnSocket, Socket};
 use crate::verify::servers::{LATE_SOCKET, LISTED_SOCKET};
@@ -92,13 +93,7 @@ impl Scene<'_> {
     }
 
     fn gap_in_granted_folders(&self) -> Option<&'static str> {
-        #[cfg(target_os = "linux")]
-        if self.backend.is_some()
-            && self.has_namespaces()
-            && crate::sys::confine::landlock_version().is_ok_and(|version| version < 9)
-        {
-            return Some("before ABI 9, Landlock cannot close such a socket");
-        }
-        None
+        let is_open = self.backend.is_some() && self.has_namespaces() && !landlock_closes_sockets();
+        is_open.then_some("before ABI 9, Landlock cannot close such a socket")
     }
 }
