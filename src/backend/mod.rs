@@ -73,6 +73,10 @@ impl Backend {
 
     /// Whether it can run a jail on a [draft](crate::draft).
     pub fn keeps_drafts(self) -> bool {
+        self.has_namespaces()
+    }
+
+    pub(crate) fn has_namespaces(self) -> bool {
         matches!(self, Self::Namespaces | Self::Bwrap)
     }
 
@@ -101,17 +105,13 @@ impl Backend {
     pub(crate) fn build(self, job: Job<'_>) -> Result<Built, Error> {
         let Job { early, program, plan, supplied, mut setup, streams } = job;
         #[cfg(target_os = "linux")]
-        if matches!(self, Self::Namespaces | Self::Bwrap) {
+        if self.has_namespaces() {
             linux::host_sockets::cover(&mut setup.layout).step(|| "list the host's sockets")?;
         }
-        let mut init = match (self, early) {
+        let mut init = match (self, early.or_else(|| self.start_early(program))) {
             (_, Some(init)) => init?,
             #[cfg(target_os = "linux")]
-            (Self::Namespaces, None) => linux::namespaces::start(program)?,
-            #[cfg(target_os = "linux")]
             (Self::Bwrap, None) => linux::bwrap::start(program, plan, &mut setup.layout)?,
-            #[cfg(target_os = "linux")]
-            (Self::Landlock, None) => linux::landlock::start(program)?,
             _ => {
                 return Err(Error::Unenforceable {
                     what: format!("a jail with the {self} backend on this operating system"),
@@ -125,7 +125,7 @@ impl Backend {
             _ => None,
         };
         let mut doorway = init.set_up(&setup, streams)?;
-        if matches!(self, Self::Namespaces | Self::Bwrap) {
+        if self.has_namespaces() {
             init.hold_mounts(doorway.pop());
         }
         Ok(Built { backend: self, init, doorway, moved })

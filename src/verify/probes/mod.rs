@@ -28,7 +28,7 @@ impl Scene<'_> {
     /// Whether what is not granted is absent, and not merely closed.
     fn has_namespaces(&self) -> bool {
         let usual = cfg!(target_os = "linux");
-        self.backend.map_or(usual, |it| matches!(it, Backend::Namespaces | Backend::Bwrap))
+        self.backend.map_or(usual, Backend::has_namespaces)
     }
 }
 
