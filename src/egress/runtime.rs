@@ -5,11 +5,10 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-use super::gate::{Gate, MAX_CONNECTIONS};
+use super::gate::Gate;
 use super::proxy;
 
 /// How long a finished jail's last bytes may wait for a slow server.
@@ -28,7 +27,6 @@ pub(super) fn start(gate: &Arc<Gate>, listener: &TcpListener) -> io::Result<Runn
 }
 
 pub(super) fn start_idle() -> io::Result<Running> {
-    make_room_for_connections();
     let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
     let handle = runtime.handle().clone();
     let (stop, stopped) = oneshot::channel();
@@ -38,14 +36,4 @@ pub(super) fn start_idle() -> io::Result<Running> {
         runtime.shutdown_background();
     })?;
     Ok((handle, stop))
-}
-
-/// Each connection takes two descriptors, and the soft limit is often 1,024.
-fn make_room_for_connections() {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(16 * MAX_CONNECTIONS as u64);
-    if limit.current.is_some_and(|current| current < wanted) {
-        limit.current = Some(wanted);
-        let _ = setrlimit(Resource::Nofile, limit);
-    }
 }

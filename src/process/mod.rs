@@ -40,10 +40,16 @@ pub(crate) fn readable(
 
 /// Lets this process have as many descriptors as it may. Gives the limit that it first had.
 pub(crate) fn raise_open_files_limit() -> Option<u64> {
+    /// For all of the proxy's connections, at two descriptors each, with room to spare.
+    const ENOUGH: u64 = 1 << 16;
     static USUAL: OnceLock<Option<u64>> = OnceLock::new();
     *USUAL.get_or_init(|| {
         let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let raise_to = |current| setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+        // macOS may refuse a soft limit as high as its hard one, which is unlimited.
+        if raise_to(limit.maximum).is_err() && limit.current.is_some_and(|now| now < ENOUGH) {
+            let _ = raise_to(Some(ENOUGH));
+        }
         limit.current
     })
 }
