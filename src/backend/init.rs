@@ -1,7 +1,6 @@
 //! The launcher's handle on a jail's init, the process that everything in the jail descends from.
 
 use std::ffi::{CString, OsStr};
-use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -17,6 +16,7 @@ use crate::process::channel::Channel;
 use crate::process::protocol::Order;
 use crate::sync::lock;
 use crate::sys::entry::ROLE_VARIABLE;
+use crate::sys::files::open_null;
 use crate::sys::spawn::{Group, Program, c_string, spawn};
 
 /// Dropping it ends the jail, and waits until every process is gone.
@@ -76,7 +76,7 @@ impl<'a> Start<'a> {
 
     pub(super) fn spawn(&self) -> io::Result<Init> {
         let (near, far) = Channel::pair()?;
-        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let null = open_null()?;
         let (complaints, complain) = io::pipe()?;
         let mut descriptors = vec![null.as_fd(), null.as_fd(), complain.as_fd(), far.as_fd()];
         descriptors.extend(self.descriptors.iter().map(AsFd::as_fd));

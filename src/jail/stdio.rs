@@ -11,6 +11,7 @@ use rustix::termios::Winsize;
 
 use crate::plan::{Action, Plan};
 use crate::process::console::standard_streams;
+use crate::sys::files::{open_null, type_of};
 
 /// What a command gets as stdin, stdout or stderr. Any file, pipe or socket converts into one, but
 /// the only socket that a jail takes is a connected Unix stream.
@@ -53,9 +54,7 @@ impl Stream {
     pub(super) fn open(&self, number: usize) -> io::Result<(Box<dyn AsFd>, Option<OwnedFd>)> {
         Ok(match self {
             Self::Inherit => (Box::new(standard_streams()[number]), None),
-            Self::Null => {
-                (Box::new(File::options().read(true).write(true).open("/dev/null")?), None)
-            }
+            Self::Null => (Box::new(open_null()?), None),
             Self::Given(descriptor) => (Box::new(Arc::clone(descriptor)), None),
             Self::Piped => match io::pipe()? {
                 (reader, writer) if number == 0 => (Box::new(reader), Some(writer.into())),
@@ -63,10 +62,6 @@ impl Stream {
             },
         })
     }
-}
-
-fn type_of(stream: impl AsFd) -> io::Result<FileType> {
-    Ok(FileType::from_raw_mode(rustix::fs::fstat(stream)?.st_mode))
 }
 
 pub(super) fn standard_streams_that_are_files() -> Vec<BorrowedFd<'static>> {

@@ -4,7 +4,6 @@
 //! programs of a pipeline or a script keep it, and the command runs in the background of its own
 //! terminal, where the kernel stops it, and so tells us, as soon as it reads or sets modes.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -18,6 +17,7 @@ use super::console::{Console, standard_streams};
 use super::front::Front;
 use super::protocol::{Control, Report};
 use super::readable;
+use crate::sys::files::{open_null, type_of};
 use crate::sys::signals::{Caught, Signals, raise_uncaught};
 
 pub(crate) const FORWARDED: [Signal; 10] =
@@ -66,7 +66,7 @@ impl<'a> Relay<'a> {
         if console.is_ours() {
             console.copy_modes_to(&master)?;
         }
-        let output = FileType::from_raw_mode(rustix::fs::fstat(rustix::stdio::stdout())?.st_mode);
+        let output = type_of(rustix::stdio::stdout())?;
         let is_sole_reader =
             console.streams[0] && !matches!(output, FileType::Fifo | FileType::Socket);
         let visible = self.front.and_then(|_| rustix::process::getppid());
@@ -253,7 +253,7 @@ impl Terminals {
 /// Lets go of piped stdin and stdout, so that the other end notices when the command closes them.
 pub(super) fn release_streams() {
     let [stdin, stdout, _] = standard_streams();
-    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+    if let Ok(null) = open_null() {
         if !stdin.is_terminal() {
             let _ = rustix::stdio::dup2_stdin(&null);
         }

@@ -88,7 +88,7 @@ pub(crate) fn forget_launcher(channel: &OwnedFd) -> std::io::Result<()> {
         static environ: *const *mut c_char;
         static program_invocation_name: *mut c_char;
     }
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    let null = super::files::open_null()?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;

@@ -8,6 +8,7 @@ pub(crate) mod confine;
 #[cfg(target_os = "macos")]
 pub(crate) mod darwin;
 pub(crate) mod entry;
+pub(crate) mod files;
 #[cfg(target_os = "linux")]
 pub(crate) mod namespace;
 #[cfg(target_os = "linux")]

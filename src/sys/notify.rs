@@ -7,6 +7,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use super::check;
+
 const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// The listening end of a seccomp filter.
@@ -115,10 +117,7 @@ impl Notifications {
     /// `T` must be the type that the request reads or writes.
     unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i32> {
         // SAFETY: the pointer is valid for a `T`, which is all that the request touches.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
-            -1 => Err(io::Error::last_os_error()),
-            result => Ok(result),
-        }
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
     }
 }
 
@@ -163,10 +162,8 @@ pub(crate) fn drop_every_packet(socket: impl AsFd) -> io::Result<()> {
     let (socket, size) = (socket.as_fd().as_raw_fd(), size_of_val(&program) as libc::socklen_t);
     let program = (&raw const program).cast();
     // SAFETY: the program and its one instruction outlive the call, which copies them.
-    match unsafe {
+    check(unsafe {
         libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program, size)
-    } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
+    })
+    .map(drop)
 }

@@ -8,6 +8,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::plan::content::Content;
+pub(super) use crate::sys::files::type_of;
 
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 pub(super) const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
@@ -22,10 +23,6 @@ pub(super) fn locate_at(folder: impl AsFd, path: &Path) -> rustix::io::Result<Ow
 
 pub(super) fn locate(path: &Path) -> rustix::io::Result<OwnedFd> {
     locate_at(CWD, path)
-}
-
-pub(super) fn type_of(file: impl AsFd) -> io::Result<FileType> {
-    Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode))
 }
 
 /// Locates the source of a grant, and says whether it is a folder.
