@@ -10,7 +10,6 @@ mod quarantine;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -70,7 +69,12 @@ pub(crate) fn variables(
     cache: &Cache,
     observer: &Observer,
 ) -> Result<BTreeMap<OsString, OsString>, Error> {
-    let overrides: Vec<_> = overrides.iter().map(override_of).collect::<Result<_, _>>()?;
+    // A named jail gets them from another process.
+    check_overrides(overrides)?;
+    let overrides: Vec<_> = overrides
+        .iter()
+        .map(|(name, source)| (&**name, Declaration::new(source.clone(), None)))
+        .collect();
     let declared = policy.environment.declared.iter().map(|(name, each)| (&**name, &each.value));
     let mut declared: BTreeMap<_, _> =
         declared.chain(overrides.iter().map(|(name, each)| (*name, each))).collect();
@@ -86,12 +90,11 @@ pub(crate) fn variables(
     Ok(variables)
 }
 
-fn override_of((name, source): &(String, Source)) -> Result<(&str, Declaration), Error> {
-    require_settable(name).map_err(|why| Error::Setup {
-        step: format!("set the variable {name:?}"),
-        cause: io::Error::new(io::ErrorKind::InvalidInput, why),
-    })?;
-    Ok((name, Declaration::new(source.clone(), None)))
+/// Whether a command may be given these entries of its own.
+pub(crate) fn check_overrides(overrides: &[(String, Source)]) -> Result<(), Error> {
+    overrides.iter().try_for_each(|(name, _)| {
+        require_settable(name).map_err(|reason| Error::Variable { name: name.clone(), reason })
+    })
 }
 
 fn is_blank(value: &OsString) -> bool {

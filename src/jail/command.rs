@@ -12,9 +12,10 @@ use super::child::Handle;
 use super::stdio::Stream;
 use super::{Child, Exit, Jail, Output, Pty, Stdio};
 use crate::Error;
+use crate::environment::check_overrides;
 use crate::error::Step;
 use crate::events::Event;
-use crate::policy::environment::{Source, require_settable};
+use crate::policy::environment::Source;
 use crate::process::channel::Channel;
 use crate::process::protocol::{Report, Terminal};
 use crate::sys::spawn::{Failure, Stage};
@@ -164,7 +165,7 @@ impl Command {
         let mut invocation = self.invocation.clone();
         let mut pipes = [None, None, None];
         let mut given = Vec::new();
-        let link = self.validate().and_then(|()| {
+        let link = check_overrides(&self.invocation.variables).and_then(|()| {
             for (number, (chosen, default)) in self.streams.iter().zip(&defaults).enumerate() {
                 if let Some(terminal) = &mut invocation.terminal {
                     terminal.streams[number] &= chosen.is_none();
@@ -180,12 +181,6 @@ impl Command {
             self.jail.place.start(invocation, &given.iter().map(AsFd::as_fd).collect::<Vec<_>>())
         });
         Ok(Starting { command: self, link: link.map_err(|e| self.not_started(e))?, pipes, since })
-    }
-
-    fn validate(&self) -> Result<(), Error> {
-        self.invocation.variables.iter().try_for_each(|(name, _)| {
-            require_settable(name).map_err(|reason| Error::Variable { name: name.clone(), reason })
-        })
     }
 
     fn program(&self) -> &OsStr {
