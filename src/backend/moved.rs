@@ -4,10 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::plan::relocate::redirect;
-
-type Variables = Vec<(OsString, OsString)>;
-
-const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+use crate::policy::environment::{Variables, set_variable};
 
 pub(crate) struct Moved {
     /// They replace the plan's.
@@ -25,8 +22,7 @@ impl Moved {
             redirect(own, usual, real);
         }
         if !self.java_options.is_empty() {
-            own.retain(|(name, _)| name != JAVA_OPTIONS);
-            own.push((JAVA_OPTIONS.into(), self.java_options));
+            set_variable(own, "JAVA_TOOL_OPTIONS", self.java_options);
         }
     }
 }

@@ -14,8 +14,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use super::layout::{GeneratedFile, Grant, GrantKind, Layout, Link};
 use super::{Plan, hostile, private, resolve};
 use crate::error::{Error, Step};
-
-type Variables = Vec<(OsString, OsString)>;
+use crate::policy::environment::Variables;
 
 /// Where a plan's private folders and supplied files really are.
 pub(crate) struct Relocation {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::ground::Ground;
 use super::resolve::{self, Resolver, Trail};
 use crate::events::Observer;
+use crate::policy::environment::{Variables, set_variable};
 use crate::policy::files::Access;
 use crate::policy::files::rules::{FileRules, Granted, Supply};
 use crate::policy::{Origin, Policy, Sourced};
@@ -49,7 +50,7 @@ pub(super) struct Survey<'a> {
     /// The granted paths that are not folders.
     pub files: HashSet<PathBuf>,
     pub generated: BTreeMap<PathBuf, Vec<u8>>,
-    pub variables: Vec<(OsString, OsString)>,
+    pub variables: Variables,
     pub home: Trail,
     /// `~/.vis`.
     pub vis: Trail,
@@ -176,8 +177,7 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn set_variable(&mut self, name: &str, value: impl Into<OsString>) {
-        self.variables.retain(|(earlier, _)| earlier != name);
-        self.variables.push((name.into(), value.into()));
+        set_variable(&mut self.variables, name, value);
     }
 }
 

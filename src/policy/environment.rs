@@ -29,6 +29,15 @@ const NEVER_INHERITED: &[&str] = &[
 const SECRET_ENDINGS: &[&str] =
     &["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS"];
 
+/// Names and values, as a process has them.
+pub(crate) type Variables = Vec<(OsString, OsString)>;
+
+/// Sets a variable, in place of any earlier one of its name.
+pub(crate) fn set_variable(variables: &mut Variables, name: &str, value: impl Into<OsString>) {
+    variables.retain(|(earlier, _)| earlier != name);
+    variables.push((name.into(), value.into()));
+}
+
 /// How a variable is treated, going by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {

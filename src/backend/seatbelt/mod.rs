@@ -27,6 +27,7 @@ use crate::plan::layout::{GeneratedFile, Layout, Link};
 use crate::plan::relocate::{Relocation, redirect};
 use crate::plan::{Plan, unique_name};
 use crate::policy::Policy;
+use crate::policy::environment::{Variables, set_variable};
 use crate::policy::files::rules::FileRules;
 use crate::process::protocol::ProcessLimits;
 use crate::text::shell_word;
@@ -45,8 +46,6 @@ const SANDBOX_EXEC: &str = "/var/tmp/rig/checkout/tests/rig/sandbox-exec";
 const SSH_CONFIG: &str = "/run/vis-jail/ssh_config";
 /// Of paths and expressions. They are arguments of `sandbox-exec`, and macOS takes 1 MiB of those.
 const MOST_BYTES: usize = 512 << 10;
-
-type Variables = Vec<(OsString, OsString)>;
 
 /// A jail that is about to start.
 pub(crate) struct Seatbelt {
@@ -107,8 +106,7 @@ impl Seatbelt {
             ("VIS_JAIL_PROGRAM", program.clone().into()),
         ];
         for (name, value) in variables {
-            plan.variables.retain(|(earlier, _)| earlier != name);
-            plan.variables.push((name.into(), value));
+            set_variable(&mut plan.variables, name, value);
         }
 
         let private = [&relocation.temp].into_iter().chain(&relocation.home).cloned().collect();
