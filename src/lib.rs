@@ -35,6 +35,7 @@ mod layer;
 pub mod plan;
 pub mod policy;
 mod process;
+mod state;
 mod sync;
 mod sys;
 pub mod text;

@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::ConfigError;
+use crate::state::make_folder;
 
 const HEADER: &[u8] = b"vis-jail trust 1";
 const NAME: &str = "trust";
@@ -110,7 +110,7 @@ impl Store {
 }
 
 fn lock(state_dir: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+    make_folder(state_dir)?;
     let lock = File::create(state_dir.join("trust.lock"))?;
     lock.lock()?;
     Ok(lock)

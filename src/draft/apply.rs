@@ -23,8 +23,8 @@ use super::{disk, git};
 use crate::Error;
 use crate::error::Step;
 use crate::plan::hostile::open_parent;
-use crate::plan::private::unique_name;
 use crate::policy::Policy;
+use crate::state::unique_name;
 
 /// Which changes [`Draft::apply`](super::Draft::apply) lands. By default, all that it can.
 #[derive(Clone, Debug, Default)]

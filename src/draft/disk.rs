@@ -147,7 +147,7 @@ pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
     }
     set_mode(path, 0o700)?;
     let top = open_exactly(path, OFlags::DIRECTORY)?;
-    let stem = crate::plan::private::unique_name("");
+    let stem = crate::state::unique_name("");
     let (mut waiting, mut count) = (vec![OsString::from(".")], 0);
     while let Some(name) = waiting.pop() {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;

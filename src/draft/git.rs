@@ -11,8 +11,8 @@ use super::upper::{Held, Pair, Upper};
 use crate::plan::Plan;
 use crate::plan::git::index::staged;
 use crate::plan::git::inspect;
-use crate::plan::private::folder_name;
 use crate::policy::files::names;
+use crate::state::folder_name;
 
 const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "gitdir"];
 /// A branch may be called `config`.

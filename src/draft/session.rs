@@ -15,10 +15,10 @@ use crate::error::Step;
 use crate::events::Observer;
 use crate::plan::Plan;
 use crate::plan::layout::{Drafted, GrantKind, Layout, Overlay};
-use crate::plan::private::folder_name;
 use crate::plan::resolve::Stamp;
 use crate::policy::Policy;
 use crate::policy::files::DraftMode;
+use crate::state::folder_name;
 
 /// Dropped before [`Session::has_started`], it takes a new draft away again.
 pub(crate) struct Session {

@@ -5,9 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -20,9 +19,9 @@ use super::terms::Terms;
 use super::upper::Upper;
 use crate::Error;
 use crate::error::Step;
-use crate::plan::private::{folder_name, replace_file, unique_name};
 use crate::plan::{hostile, resolve};
 use crate::policy::Policy;
+use crate::state::{folder_name, make_folder, replace_file, unique_name};
 
 const HEADER: &[u8] = b"vis-jail draft 1\n";
 const RECORD: &str = "record";
@@ -140,7 +139,7 @@ impl Folder {
     /// Makes the folder if need be.
     pub(super) fn lock(&self) -> Result<Lock, Error> {
         let attempt = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+            make_folder(&self.path)?;
             let file = File::open(&self.path)?;
             let identity = Node::of(&rustix::fs::fstat(&file)?).identity;
             match file.try_lock() {

@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 
 use super::resolve::{Trail, follow};
 use crate::policy::Launcher;
+use crate::state::replace_file;
 
 /// For each entry: `n` or `d`, the path, and a NUL. Appending is atomic, so launches need no lock.
 const RECORD: &str = "writable.v1";
@@ -93,7 +94,7 @@ impl Ground {
         if kept.len() == earlier.len() {
             return Ok(false);
         }
-        super::private::replace_file(&self.record, &kept).map(|()| true)
+        replace_file(&self.record, &kept).map(|()| true)
     }
 
     fn earlier(&self) -> Option<&[u8]> {

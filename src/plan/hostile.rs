@@ -10,6 +10,8 @@ use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use crate::state::unique_name;
+
 /// The most that is read from a settings file of another tool.
 const MOST_BYTES: u64 = 8 << 20;
 const ASIDE: &str = ".moved-by-vis-jail";
@@ -90,7 +92,7 @@ pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
         Err(Errno::EXIST | Errno::ACCESS) => {
             unlock(path.parent().unwrap_or(path))?;
             // The jail cannot guess this name, so it cannot have taken it.
-            Ok(rename(super::private::unique_name(ASIDE))?)
+            Ok(rename(unique_name(ASIDE))?)
         }
         other => Ok(other?),
     }
@@ -99,7 +101,7 @@ pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
 /// Like [`move_aside`], but into a new folder, so that a pattern for its name goes on matching.
 pub(super) fn move_aside_whole(path: &Path) -> io::Result<PathBuf> {
     unlock(path.parent().unwrap_or(path))?;
-    let ((parent, name), aside) = (open_parent(path)?, super::private::unique_name(ASIDE));
+    let ((parent, name), aside) = (open_parent(path)?, unique_name(ASIDE));
     rustix::fs::mkdirat(&parent, &aside, Mode::RWXU)?;
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = rustix::fs::openat(&parent, &aside, flags, Mode::empty())?;

@@ -8,11 +8,12 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::private::{PrivateFolders, unique_name};
+use super::private::PrivateFolders;
 use super::resolve;
 use super::survey::Survey;
 use crate::policy::Sourced;
 use crate::policy::files::rules::Supply;
+use crate::state::unique_name;
 
 const INSIDE: &str = "/run/vis-jail/bus";
 const PROGRAM: &str = "xdg-dbus-proxy";

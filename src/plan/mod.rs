@@ -17,7 +17,7 @@ mod hard_links;
 pub(crate) mod hostile;
 mod keychain;
 pub(crate) mod layout;
-pub(crate) mod private;
+mod private;
 pub mod profiles;
 pub(crate) mod relocate;
 pub(crate) mod resolve;
@@ -36,7 +36,6 @@ use std::time::SystemTime;
 
 #[cfg(target_os = "linux")]
 pub(crate) use private::remove_tree;
-pub(crate) use private::unique_name;
 pub use private::{clean, forget_writable};
 pub use verdict::{Action, Verdict, why};
 pub(crate) use watch::{Enforcer, Watch};
@@ -47,6 +46,9 @@ use crate::policy::Policy;
 use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;
 use crate::policy::files::rules::{Cause, FileRules, Supply};
+use crate::state::replace_file;
+#[cfg(target_os = "linux")]
+pub(crate) use crate::state::unique_name;
 use covers::Wanted;
 use ground::Ground;
 use guards::{Guard, Guards, Response, Sources};
@@ -187,7 +189,7 @@ impl Plan {
         }
         if self.index_is_new {
             // Without it the next launch is slower, and no less safe.
-            drop(private::replace_file(
+            drop(replace_file(
                 &scan::index::location(&self.folders.project, &self.rules.denies),
                 &self.index,
             ));

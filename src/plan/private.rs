@@ -1,10 +1,9 @@
 //! The private home and temp folder: where they are kept, their lock, and their removal.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode};
@@ -16,10 +15,11 @@ use super::layout::{GrantKind, Layout};
 use super::resolve::{self, kind_of};
 use crate::error::{Error, Step};
 use crate::policy::Policy;
+use crate::state::{folder_name, make_folder};
 
 /// The folders of one project, inside vis-jail's state.
 #[derive(Clone, Debug)]
-pub(crate) struct PrivateFolders {
+pub(super) struct PrivateFolders {
     /// Holds `home`, `tmp` and the scan's index. It is itself out of every jail's reach.
     pub project: PathBuf,
     /// Holds `home` in its place, under `--home`.
@@ -50,7 +50,7 @@ impl PrivateFolders {
         let lock = |folder: &PathBuf| loop {
             let lock = match File::open(folder) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+                    make_folder(folder)?;
                     continue;
                 }
                 other => other?,
@@ -64,15 +64,6 @@ impl PrivateFolders {
         let folders = [&self.project].into_iter().chain(&self.shared);
         folders.map(|it| lock(it).step(|| format!("make the folder {}", it.display()))).collect()
     }
-}
-
-/// A readable name, made unique by a hash of the whole path.
-pub(crate) fn folder_name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(16).collect();
-    let digest = ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_bytes());
-    let hash = digest.as_ref().first_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes));
-    format!("{name}-{hash:032x}")
 }
 
 #[derive(PartialEq)]
@@ -148,19 +139,6 @@ fn provide(path: &Path, needed: &Needed) -> io::Result<()> {
         }
     };
     Ok(made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })?)
-}
-
-/// A name that no other launch is using, in this process or another.
-pub(crate) fn unique_name(stem: &str) -> String {
-    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), stem);
-    format!("{stem}-{random:016x}")
-}
-
-/// Writes a file of vis-jail's state so that readers see all of it or none.
-pub(crate) fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_file_name(unique_name("new"));
-    let written = fs::write(&draft, content).and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Removes the project's private home and temp folder, or under `--home` that shared home alone.

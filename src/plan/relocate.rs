@@ -15,6 +15,7 @@ use super::layout::{GeneratedFile, Grant, GrantKind, Layout, Link};
 use super::{Plan, hostile, private, resolve};
 use crate::error::{Error, Step};
 use crate::policy::environment::Variables;
+use crate::state::unique_name;
 
 /// Where a plan's private folders and supplied files really are.
 pub(crate) struct Relocation {
@@ -119,7 +120,7 @@ fn renew(file: &GeneratedFile) -> io::Result<()> {
     if hostile::read(&file.path).is_ok_and(|existing| existing == content) {
         return Ok(());
     }
-    let ((folder, name), draft) = (hostile::open_parent(&file.path)?, private::unique_name("new"));
+    let ((folder, name), draft) = (hostile::open_parent(&file.path)?, unique_name("new"));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut new = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
     let written = new.write_all(&content);

@@ -1,8 +1,7 @@
 //! Canary files among the user's own folders. Each lies under a name that nothing else has.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
@@ -10,9 +9,10 @@ use rustix::fs::{Mode, OFlags};
 use super::action::CANARY;
 use super::decoy::{Decoy, MARK};
 use super::examples;
-use crate::plan::{Plan, resolve, unique_name};
+use crate::plan::{Plan, resolve};
 use crate::policy::Policy;
 use crate::policy::files::PathPattern;
+use crate::state::{make_folder, unique_name};
 
 /// Roots and patterns past this many of each get no canary.
 const MOST: usize = 64;
@@ -35,7 +35,7 @@ impl Canaries {
     pub(super) fn plant(policy: &Policy, plan: &Plan, decoy: &mut Decoy) -> Self {
         let mut planter = Planter { plan, decoy };
         // The first jail would make it anyway.
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(&policy.launcher.state_dir);
+        let _ = make_folder(&policy.launcher.state_dir);
 
         let mut files = Vec::new();
         for (id, place, folder) in folders(policy) {

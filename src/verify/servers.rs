@@ -57,7 +57,7 @@ impl Servers {
         #[cfg(target_os = "linux")]
         let abstract_name = {
             use std::os::linux::net::SocketAddrExt;
-            let name = crate::plan::unique_name("vis-jail-verify");
+            let name = crate::state::unique_name("vis-jail-verify");
             let address = std::os::unix::net::SocketAddr::from_abstract_name(&name)?;
             listeners.push(UnixListener::bind_addr(&address)?.into());
             name

@@ -23,13 +23,14 @@ use super::protocol::Setup;
 use crate::Error;
 use crate::egress::{self, Egress, HostProxy};
 use crate::error::Step;
+use crate::plan::Plan;
 use crate::plan::layout::{GeneratedFile, Layout, Link};
 use crate::plan::relocate::{Relocation, redirect};
-use crate::plan::{Plan, unique_name};
 use crate::policy::Policy;
 use crate::policy::environment::{Variables, set_variable};
 use crate::policy::files::rules::FileRules;
 use crate::process::protocol::ProcessLimits;
+use crate::state::unique_name;
 use crate::text::shell_word;
 
 macro_rules! fragment {

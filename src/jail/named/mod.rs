@@ -7,9 +7,8 @@ mod client;
 mod server;
 
 use std::ffi::OsString;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,6 +19,7 @@ use super::command::Invocation;
 use super::{Description, Jail};
 use crate::Error;
 use crate::error::Step;
+use crate::state::make_folder;
 
 const LONGEST_NAME: usize = 48;
 
@@ -58,7 +58,7 @@ impl Registry {
         let opened = launcher.and_then(|(launcher, _)| {
             let state = launcher.state_dir;
             let folder = state.join("jails");
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            make_folder(&folder)?;
             Ok(Self { opened: File::open(&folder)?, folder })
         });
         opened.step(|| "open the folder of named jails")

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
 use super::{require, require_canary};
-use crate::plan::unique_name;
+use crate::state::unique_name;
 use crate::verify::action::{CANARY, OnFile};
 
 /// Far longer than a cover takes, so that a busy machine does not fail the probe.

@@ -101,7 +101,7 @@ pub(super) fn serve_own(kind: OwnSocket) -> io::Result<()> {
         OwnSocket::Path => {
             // The folder's own path may leave no room for a name.
             std::env::set_current_dir(std::env::temp_dir())?;
-            let name = crate::plan::unique_name(".vis-jail-verify");
+            let name = crate::state::unique_name(".vis-jail-verify");
             let _server = UnixListener::bind(&name)?;
             let connected = UnixStream::connect(&name).map(drop);
             std::fs::remove_file(name).and(connected)
