@@ -5,18 +5,17 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::node::Node;
-pub(super) use crate::plan::hostile::open_file;
-use crate::plan::hostile::{open_exactly, open_parent};
+pub(super) use crate::plan::hostile::{create_file, open_file};
+use crate::plan::hostile::{open_exactly, open_parent, set_mode_in};
 
 /// Past this many files, flushing the whole file system is quicker than flushing each.
 const MOST_SINGLE_FLUSHES: usize = 32;
@@ -35,12 +34,6 @@ pub(super) fn open_own_file(path: &Path) -> io::Result<File> {
     }
 }
 
-pub(super) fn create_file(path: &Path) -> io::Result<File> {
-    let (parent, name) = open_parent(path)?;
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?.into())
-}
-
 pub(super) fn create_folder(path: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     Ok(rustix::fs::mkdirat(parent, name, Mode::RWXU)?)
@@ -56,12 +49,7 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     let stat = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let kept = if Node::of(&stat).is_folder() { stat.st_mode & 0o2000 } else { 0 };
-    set_mode_at(&parent, name, mode as libc::mode_t | kept)
-}
-
-fn set_mode_at(parent: impl AsFd, name: &OsStr, mode: libc::mode_t) -> io::Result<()> {
-    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
-    Ok(fchmodat(parent, name, mode, FchmodatFlags::NoFollowSymlink)?)
+    set_mode_in(&parent, name, mode as libc::mode_t | kept)
 }
 
 pub(super) fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
@@ -158,7 +146,7 @@ pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
             {
                 continue;
             }
-            set_mode_at(&folder, &inner, 0o700)?;
+            set_mode_in(&folder, &inner, 0o700)?;
             if name == "." {
                 waiting.push(inner);
             } else {

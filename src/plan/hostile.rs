@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{FchmodatFlags, fchmodat};
@@ -71,12 +71,28 @@ pub(crate) fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     Ok((open_exactly(parent, FLAGS)?, name))
 }
 
+/// Makes a file for the user alone, at a path with no links. It must not exist yet.
+pub(crate) fn create_file(path: &Path) -> io::Result<File> {
+    let (parent, name) = open_parent(path)?;
+    create_file_in(parent, name)
+}
+
+pub(super) fn create_file_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+/// Follows no link, which rustix's `chmodat` cannot promise on Linux.
+pub(crate) fn set_mode_in(folder: impl AsFd, name: &OsStr, mode: libc::mode_t) -> io::Result<()> {
+    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
+    Ok(fchmodat(folder, name, mode, FchmodatFlags::NoFollowSymlink)?)
+}
+
 /// Gives the owner back the use of a folder.
 pub(super) fn unlock(folder: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(folder)?;
     let mode = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode | 0o700;
-    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
-    Ok(fchmodat(&parent, name, mode, FchmodatFlags::NoFollowSymlink)?)
+    set_mode_in(parent, name, mode)
 }
 
 /// Renames a path to a name that nothing acts on, so that nothing is lost.

@@ -4,12 +4,11 @@
 //! there is a link to it, and a file that vis-jail supplies is a copy, renewed at each launch.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::AtFlags;
 
 use super::layout::{GeneratedFile, Grant, GrantKind, Layout, Link};
 use super::{Plan, hostile, private, resolve};
@@ -121,9 +120,7 @@ fn renew(file: &GeneratedFile) -> io::Result<()> {
         return Ok(());
     }
     let ((folder, name), draft) = (hostile::open_parent(&file.path)?, unique_name("new"));
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut new = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
-    let written = new.write_all(&content);
+    let written = hostile::create_file_in(&folder, draft.as_ref())?.write_all(&content);
     let renamed = written.and_then(|()| Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?));
     renamed.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
 }

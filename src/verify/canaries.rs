@@ -1,15 +1,14 @@
 //! Canary files among the user's own folders. Each lies under a name that nothing else has.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 
 use super::action::CANARY;
 use super::decoy::{Decoy, MARK};
 use super::examples;
-use crate::plan::{Plan, resolve};
+use crate::plan::{Plan, hostile, resolve};
 use crate::policy::Policy;
 use crate::policy::files::PathPattern;
 use crate::state::{make_folder, unique_name};
@@ -111,12 +110,9 @@ impl Planter<'_> {
         let mut path = folder.to_owned();
         for name in inside.parent().into_iter().flatten() {
             path.push(name);
-            rustix::fs::mkdirat(crate::plan::hostile::open_parent(&path)?.0, name, Mode::RWXU)?;
+            rustix::fs::mkdirat(hostile::open_parent(&path)?.0, name, Mode::RWXU)?;
         }
         let path = folder.join(inside);
-        let (parent, name) = crate::plan::hostile::open_parent(&path)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?;
-        File::from(file).write_all(CANARY.as_bytes()).map(|()| path)
+        hostile::create_file(&path)?.write_all(CANARY.as_bytes()).map(|()| path)
     }
 }
