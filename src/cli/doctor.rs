@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     }
     let warnings = Warnings::default();
     let warn = |text: String| warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(text);
-    let policy = args.policy.load().ok().filter(|policy| policy.enabled() != Some(false));
+    let policy = args.policy.load().ok().filter(Policy::confines);
     if policy.is_none() {
         warn(
             "your config starts no jail here, so the defaults were tried; see `vis-jail check`"

@@ -223,7 +223,7 @@ fn merge_into<'a>(entries: &mut Vec<Entry<'a>>, merged: &Node<'a>) -> Option<()>
 impl Node<'_> {
     /// Appends a form that no comment, quoting, layout or key order changes, and that no other
     /// value shares. Approvals are stored as its hash.
-    pub(super) fn write_canonical(&self, out: &mut String) {
+    fn write_canonical(&self, out: &mut String) {
         match &self.value {
             Value::Null => out.push('~'),
             Value::Tagged => out.push('!'),

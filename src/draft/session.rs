@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::covers::{Reach, covers_for, fit_covers};
 use super::node::{Node, Time};
-use super::store::{Folder, Lock, Record, project_of};
+use super::store::{Folder, Lock, Record};
 use super::upper::{Held, Upper};
 use super::{apply, disk, git, settle, terms};
 use crate::Error;
@@ -49,7 +49,7 @@ impl Session {
         let lock = folder.lock()?;
         let mut saved = folder.record()?;
         saved.iter_mut().try_for_each(|record| apply::clear_leftovers(&folder, record))?;
-        let new = Record::new(project_of(policy));
+        let new = Record::new(policy.project());
         let (run_began, record) = (new.began, saved.clone().unwrap_or(new));
         let (lowers, exposed) = (Vec::new(), Vec::new());
         let mut session = Self {

@@ -87,17 +87,13 @@ impl Record {
     }
 }
 
-pub(super) fn project_of(policy: &Policy) -> &Path {
-    policy.workspace().unwrap_or(policy.start_dir())
-}
-
 fn top(policy: &Policy) -> PathBuf {
     resolve::follow(&policy.launcher.state_dir).real.join("drafts.v1")
 }
 
 impl Folder {
     pub(super) fn of(policy: &Policy, name: &str) -> Result<Self, Error> {
-        let path = top(policy).join(folder_name(project_of(policy))).join(name);
+        let path = top(policy).join(folder_name(policy.project())).join(name);
         let folder = Self { name: name.into(), path };
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
         let starts_well = name.starts_with(|it: char| it.is_ascii_alphanumeric());

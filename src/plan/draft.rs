@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::Plan;
 use super::covers::{self, Wanted};
 use super::guards::{AGENT_SETTINGS, Duty, NEW_PROJECT_FILE, is_agent_settings};
-use super::layout::{Cover, Grant, GrantKind, Layout};
+use super::layout::{Cover, Grant, GrantKind};
 use super::resolve;
 use super::verdict::Action;
-use super::{Plan, private};
-use crate::Error;
 use crate::policy::files::rules::{Granted, Supply};
 use crate::policy::files::{Access, DraftMode};
 use crate::policy::{Policy, Sourced};
@@ -71,11 +70,6 @@ impl Plan {
         let known = known.map(|it| Wanted { path: it.path, kind: it.kind, pin_parents: false });
         let all = covers::covers(&self.rules, known.chain(more));
         self.layout.covers = covers::with_grants_pinned(&self.rules, all);
-    }
-
-    /// Makes the mount points of a layout whose private folders are a draft's.
-    pub(crate) fn furnish(&self, layout: &Layout) -> Result<(), Error> {
-        private::furnish(layout, |path| !self.files.contains(path))
     }
 
     pub(crate) fn private_home(&self) -> PathBuf {

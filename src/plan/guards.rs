@@ -130,7 +130,7 @@ impl Sources {
         global_git.iter().for_each(|it| list(it.path.clone(), repository::CONFIG, Duty::Obeyed));
         pinned.into_iter().for_each(|link| list(link, "a link to a restricted folder", Duty::Pin));
 
-        let workspace = files.workspace.as_ref().map(|it| it.value.path.as_path());
+        let workspace = survey.policy.workspace();
         let (mut checkouts, mut folders, mut git_alias) = (Vec::new(), Vec::new(), None);
         for folder in &writable {
             for path in PROJECT_FILES

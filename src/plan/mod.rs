@@ -92,7 +92,7 @@ impl Plan {
             std::env::split_paths(launcher.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
         let as_written: Vec<_> = search_path.collect();
         let search_path: Vec<_> = as_written.iter().map(|it| launcher.start_dir.join(it)).collect();
-        let workspace = policy.files.workspace.as_ref().map(|it| it.value.path.clone());
+        let workspace = policy.workspace().map(Path::to_owned);
 
         // What the user named comes first, since it decides which ground is hostile to the rest.
         let mut survey = Survey::new(policy, observer);
@@ -208,7 +208,12 @@ impl Plan {
             ));
             self.layout.grants.retain(|grant| grant.source != relay.socket());
         }
-        private::furnish(&self.layout, |path| !self.files.contains(path))
+        self.furnish(&self.layout)
+    }
+
+    /// Makes the mount points in a layout's private folders, which may be a draft's.
+    pub(crate) fn furnish(&self, layout: &Layout) -> Result<(), Error> {
+        private::furnish(layout, |path| !self.files.contains(path))
     }
 }
 

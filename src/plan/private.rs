@@ -28,11 +28,9 @@ pub(super) struct PrivateFolders {
 
 impl PrivateFolders {
     pub(super) fn of(policy: &Policy, state: &Path) -> Self {
-        let workspace = policy.files.workspace.as_ref().map(|workspace| &workspace.value.path);
-        let project = workspace.unwrap_or(&policy.launcher.start_dir);
         let shared = policy.files.home_name.as_ref().map(|name| Path::new(&name.value));
         Self {
-            project: state.join("projects.v1").join(folder_name(project)),
+            project: state.join("projects.v1").join(folder_name(policy.project())),
             shared: shared.map(|name| state.join("homes.v1").join(folder_name(name))),
         }
     }

@@ -55,6 +55,11 @@ impl Policy {
         self.files.workspace.as_ref().map(|workspace| &*workspace.value.path)
     }
 
+    /// The folder that private homes and drafts are kept by.
+    pub(crate) fn project(&self) -> &Path {
+        self.workspace().unwrap_or(self.start_dir())
+    }
+
     /// What may be read, written and run.
     pub fn files(&self) -> &files::FilePolicy {
         &self.files
