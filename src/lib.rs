@@ -35,6 +35,8 @@ mod layer;
 pub mod plan;
 pub mod policy;
 mod process;
+mod state;
+mod sync;
 mod sys;
 pub mod text;
 pub mod verify;

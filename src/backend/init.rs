@@ -1,12 +1,11 @@
 //! The launcher's handle on a jail's init, the process that everything in the jail descends from.
 
 use std::ffi::{CString, OsStr};
-use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, Once};
 
 use rustix::process::Pid;
 
@@ -15,7 +14,9 @@ use crate::Error;
 use crate::error::Step;
 use crate::process::channel::Channel;
 use crate::process::protocol::Order;
+use crate::sync::lock;
 use crate::sys::entry::ROLE_VARIABLE;
+use crate::sys::files::open_null;
 use crate::sys::spawn::{Group, Program, c_string, spawn};
 
 /// Dropping it ends the jail, and waits until every process is gone.
@@ -44,7 +45,7 @@ struct Turns(Channel, Mutex<()>);
 
 impl Turns {
     fn take<T>(&self, turn: impl FnOnce(&Channel) -> T) -> T {
-        let _guard = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = lock(&self.1);
         turn(&self.0)
     }
 }
@@ -75,7 +76,7 @@ impl<'a> Start<'a> {
 
     pub(super) fn spawn(&self) -> io::Result<Init> {
         let (near, far) = Channel::pair()?;
-        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let null = open_null()?;
         let (complaints, complain) = io::pipe()?;
         let mut descriptors = vec![null.as_fd(), null.as_fd(), complain.as_fd(), far.as_fd()];
         descriptors.extend(self.descriptors.iter().map(AsFd::as_fd));
@@ -135,7 +136,7 @@ impl Init {
 
     fn rejoin(&self) {
         #[cfg(target_os = "linux")]
-        drop(self.apart.lock().unwrap_or_else(PoisonError::into_inner).take());
+        drop(lock(&self.apart).take());
     }
 
     pub(crate) fn pid(&self) -> Pid {
@@ -214,8 +215,7 @@ impl Init {
             self.rejoin();
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
-            if let Some(mounts) = self.mounts.lock().unwrap_or_else(PoisonError::into_inner).take()
-            {
+            if let Some(mounts) = lock(&self.mounts).take() {
                 crate::sys::release_later(vec![mounts]);
             }
         });

@@ -10,10 +10,9 @@ mod quarantine;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dotenv_files::DotenvFiles;
@@ -27,6 +26,7 @@ use crate::layer::Layer;
 use crate::plan::Plan;
 use crate::policy::environment::{Declaration, require_settable};
 use crate::policy::{Policy, Source};
+use crate::sync::lock;
 
 const KEEP_VALUES_FOR: Duration = Duration::from_secs(5 * 60);
 /// Long enough that one launch does not wait for a hanging helper twice.
@@ -69,7 +69,12 @@ pub(crate) fn variables(
     cache: &Cache,
     observer: &Observer,
 ) -> Result<BTreeMap<OsString, OsString>, Error> {
-    let overrides: Vec<_> = overrides.iter().map(override_of).collect::<Result<_, _>>()?;
+    // A named jail gets them from another process.
+    check_overrides(overrides)?;
+    let overrides: Vec<_> = overrides
+        .iter()
+        .map(|(name, source)| (&**name, Declaration::new(source.clone(), None)))
+        .collect();
     let declared = policy.environment.declared.iter().map(|(name, each)| (&**name, &each.value));
     let mut declared: BTreeMap<_, _> =
         declared.chain(overrides.iter().map(|(name, each)| (*name, each))).collect();
@@ -85,20 +90,15 @@ pub(crate) fn variables(
     Ok(variables)
 }
 
-fn override_of((name, source): &(String, Source)) -> Result<(&str, Declaration), Error> {
-    require_settable(name).map_err(|why| Error::Setup {
-        step: format!("set the variable {name:?}"),
-        cause: io::Error::new(io::ErrorKind::InvalidInput, why),
-    })?;
-    Ok((name, Declaration::new(source.clone(), None)))
+/// Whether a command may be given these entries of its own.
+pub(crate) fn check_overrides(overrides: &[(String, Source)]) -> Result<(), Error> {
+    overrides.iter().try_for_each(|(name, _)| {
+        require_settable(name).map_err(|reason| Error::Variable { name: name.clone(), reason })
+    })
 }
 
 fn is_blank(value: &OsString) -> bool {
     value.as_bytes().trim_ascii().is_empty()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Resolver<'a> {

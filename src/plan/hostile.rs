@@ -3,12 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
+
+use crate::state::unique_name;
 
 /// The most that is read from a settings file of another tool.
 const MOST_BYTES: u64 = 8 << 20;
@@ -69,12 +71,28 @@ pub(crate) fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     Ok((open_exactly(parent, FLAGS)?, name))
 }
 
+/// Makes a file for the user alone, at a path with no links. It must not exist yet.
+pub(crate) fn create_file(path: &Path) -> io::Result<File> {
+    let (parent, name) = open_parent(path)?;
+    create_file_in(parent, name)
+}
+
+pub(super) fn create_file_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?.into())
+}
+
+/// Follows no link, which rustix's `chmodat` cannot promise on Linux.
+pub(crate) fn set_mode_in(folder: impl AsFd, name: &OsStr, mode: libc::mode_t) -> io::Result<()> {
+    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
+    Ok(fchmodat(folder, name, mode, FchmodatFlags::NoFollowSymlink)?)
+}
+
 /// Gives the owner back the use of a folder.
 pub(super) fn unlock(folder: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(folder)?;
     let mode = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode | 0o700;
-    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
-    Ok(fchmodat(&parent, name, mode, FchmodatFlags::NoFollowSymlink)?)
+    set_mode_in(parent, name, mode)
 }
 
 /// Renames a path to a name that nothing acts on, so that nothing is lost.
@@ -90,7 +108,7 @@ pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
         Err(Errno::EXIST | Errno::ACCESS) => {
             unlock(path.parent().unwrap_or(path))?;
             // The jail cannot guess this name, so it cannot have taken it.
-            Ok(rename(super::private::unique_name(ASIDE))?)
+            Ok(rename(unique_name(ASIDE))?)
         }
         other => Ok(other?),
     }
@@ -99,7 +117,7 @@ pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
 /// Like [`move_aside`], but into a new folder, so that a pattern for its name goes on matching.
 pub(super) fn move_aside_whole(path: &Path) -> io::Result<PathBuf> {
     unlock(path.parent().unwrap_or(path))?;
-    let ((parent, name), aside) = (open_parent(path)?, super::private::unique_name(ASIDE));
+    let ((parent, name), aside) = (open_parent(path)?, unique_name(ASIDE));
     rustix::fs::mkdirat(&parent, &aside, Mode::RWXU)?;
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = rustix::fs::openat(&parent, &aside, flags, Mode::empty())?;

@@ -4,18 +4,17 @@
 //! there is a link to it, and a file that vis-jail supplies is a copy, renewed at each launch.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::AtFlags;
 
 use super::layout::{GeneratedFile, Grant, GrantKind, Layout, Link};
 use super::{Plan, hostile, private, resolve};
 use crate::error::{Error, Step};
-
-type Variables = Vec<(OsString, OsString)>;
+use crate::policy::environment::Variables;
+use crate::state::unique_name;
 
 /// Where a plan's private folders and supplied files really are.
 pub(crate) struct Relocation {
@@ -120,10 +119,8 @@ fn renew(file: &GeneratedFile) -> io::Result<()> {
     if hostile::read(&file.path).is_ok_and(|existing| existing == content) {
         return Ok(());
     }
-    let ((folder, name), draft) = (hostile::open_parent(&file.path)?, private::unique_name("new"));
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut new = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
-    let written = new.write_all(&content);
+    let ((folder, name), draft) = (hostile::open_parent(&file.path)?, unique_name("new"));
+    let written = hostile::create_file_in(&folder, draft.as_ref())?.write_all(&content);
     let renamed = written.and_then(|()| Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?));
     renamed.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
 }

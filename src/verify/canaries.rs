@@ -1,18 +1,17 @@
 //! Canary files among the user's own folders. Each lies under a name that nothing else has.
 
-use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 
 use super::action::CANARY;
 use super::decoy::{Decoy, MARK};
 use super::examples;
-use crate::plan::{Plan, resolve, unique_name};
+use crate::plan::{Plan, hostile, resolve};
 use crate::policy::Policy;
 use crate::policy::files::PathPattern;
+use crate::state::{make_folder, unique_name};
 
 /// Roots and patterns past this many of each get no canary.
 const MOST: usize = 64;
@@ -35,7 +34,7 @@ impl Canaries {
     pub(super) fn plant(policy: &Policy, plan: &Plan, decoy: &mut Decoy) -> Self {
         let mut planter = Planter { plan, decoy };
         // The first jail would make it anyway.
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(&policy.launcher.state_dir);
+        let _ = make_folder(&policy.launcher.state_dir);
 
         let mut files = Vec::new();
         for (id, place, folder) in folders(policy) {
@@ -111,12 +110,9 @@ impl Planter<'_> {
         let mut path = folder.to_owned();
         for name in inside.parent().into_iter().flatten() {
             path.push(name);
-            rustix::fs::mkdirat(crate::plan::hostile::open_parent(&path)?.0, name, Mode::RWXU)?;
+            rustix::fs::mkdirat(hostile::open_parent(&path)?.0, name, Mode::RWXU)?;
         }
         let path = folder.join(inside);
-        let (parent, name) = crate::plan::hostile::open_parent(&path)?;
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?;
-        File::from(file).write_all(CANARY.as_bytes()).map(|()| path)
+        hostile::create_file(&path)?.write_all(CANARY.as_bytes()).map(|()| path)
     }
 }
