@@ -6,20 +6,23 @@ mod exchange;
 mod headers;
 mod payload;
 mod pool;
+mod rest;
 mod screen;
 mod upstream;
 
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 
 pub(super) use departure::Departure;
 pub(super) use pool::Pool;
@@ -35,6 +38,7 @@ use crate::policy::network::Target;
 use batched::Batched;
 use payload::Payload;
 use pool::Links;
+use rest::{Activity, HeadTimer, Restful};
 use upstream::Origin;
 
 /// The most bytes in a request's head.
@@ -85,8 +89,9 @@ impl Session {
         let session = Self::new(gate, Lane::Http, None);
         let served = Departure::of(&client).ends(session.serve_http1(client));
         let (upgrade, tunnel) = served.await?.ok()??;
-        let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-        Some((tunnel, parts.io.into_inner(), parts.read_buf.to_vec()))
+        let parts = upgrade.await.ok()?.downcast::<TokioIo<Restful<TcpStream>>>().ok()?;
+        let Restful { stream, unread, .. } = parts.io.into_inner();
+        Some((tunnel, stream, [parts.read_buf, unread].concat()))
     }
 
     /// Serves a tunnel whose upstream is connected already.
@@ -113,21 +118,25 @@ impl Session {
         self: Arc<Self>,
         client: impl Stream,
     ) -> hyper::Result<Option<(OnUpgrade, Tunnel)>> {
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(SETUP_TIMEOUT)
-            .max_header_size(MAX_HEAD)
-            .max_headers(MAX_HEADERS)
-            // Under TLS, the end of input is a client giving up, which the upstream should learn.
-            .half_close(!self.origin.as_ref().is_some_and(|origin| origin.tls))
-            .preserve_header_case(true)
-            .title_case_headers(true)
-            .auto_date_header(false)
-            .serve_connection(
-                TokioIo::new(client),
-                service_fn(|request| self.clone().answer(request)),
-            );
-        Box::pin(connection.with_upgrades()).await?;
+        let activity = Arc::new(Activity::default());
+        let mut client = Restful::new(client, activity.clone());
+        // When the wait for a head began, and how many requests came before that head.
+        let mut waiting = Some((Instant::now(), 0));
+        while let Some((idle, begun)) = Box::pin(self.serve_until_lull(client, &activity)).await? {
+            client = idle;
+            waiting = waiting.filter(|(_, before)| *before == activity.requests());
+            if !begun.is_empty() {
+                waiting.get_or_insert((Instant::now(), activity.requests()));
+            }
+            let has_more = match waiting.map(|(since, _)| since + SETUP_TIMEOUT) {
+                Some(deadline) if deadline <= Instant::now() => false,
+                Some(deadline) => timeout_at(deadline, client.rest(begun)).await == Ok(true),
+                None => client.rest(begun).await,
+            };
+            if !has_more {
+                return Ok(None);
+            }
+        }
 
         let sequel = lock(&self.sequel).take();
         match sequel {
@@ -140,6 +149,36 @@ impl Session {
             None => {}
         }
         Ok(None)
+    }
+
+    /// Gives the client back, with what it has sent of its next head, unless the connection ends.
+    async fn serve_until_lull<S: Stream>(
+        self: &Arc<Self>,
+        client: Restful<S>,
+        activity: &Arc<Activity>,
+    ) -> hyper::Result<Option<(Restful<S>, Bytes)>> {
+        let answer = |request| {
+            activity.request_began();
+            self.clone().answer(request)
+        };
+        let mut connection = http1::Builder::new()
+            .timer(HeadTimer(activity.clone()))
+            .header_read_timeout(SETUP_TIMEOUT)
+            .max_header_size(MAX_HEAD)
+            .max_headers(MAX_HEADERS)
+            // Under TLS, the end of input is a client giving up, which the upstream should learn.
+            .half_close(!self.origin.as_ref().is_some_and(|origin| origin.tls))
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(client), service_fn(answer))
+            .with_upgrades();
+        tokio::select! {
+            biased;
+            ended = &mut connection => return ended.map(|()| None),
+            () = activity.lull() => {}
+        }
+        Ok(connection.into_parts().map(|parts| (parts.io.into_inner(), parts.read_buf)))
     }
 
     async fn serve_http2(self: Arc<Self>, client: impl Stream) -> hyper::Result<()> {

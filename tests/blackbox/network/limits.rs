@@ -67,14 +67,53 @@ fn a_slow_head_is_cut_off_but_an_idle_connection_is_not() {
     network(&project, "rules: [{host: api.test, access: ro}]");
     let (model, database) =
         (Server::origin("https"), Server::start("socat TCP-LISTEN:$PORT,fork PIPE"));
+    let kept = r#"
+import http.client, time
+client = http.client.HTTPSConnection("api.test")
+for pause, path in [(0, "/first"), (32, "/still-kept")]:
+    time.sleep(pause)
+    client.request("GET", path)
+    print(client.getresponse().read())
+"#;
+    let kept = python(&project, kept);
     let script = format!(
         "curl -sS https://api.test:{}/after/32 &
+        {kept} &
         (sleep 32; echo still open) | socat - TCP:allowed.test:{} &
-        (printf 'GET http://allowed.test/'; sleep 32) | (socat - TCP:127.0.0.1:61080; touch cut) &
-        sleep 31.5; ls cut; wait",
+        (printf 'GET http://allowed.test/'; until [ -e cut ]; do printf x; sleep 0.1; done) |
+            (timeout 90 socat - TCP:127.0.0.1:61080; [ $? = 124 ] || echo cut; touch cut) &
+        wait",
         model.port, database.port
     );
-    project.jailed(&script).prints("worth the wait").prints("still open").prints("cut\n");
+    let outcome = project.jailed(&script);
+    outcome.prints("worth the wait").prints("still open").prints("/still-kept").prints("cut\n");
+}
+
+#[test]
+fn pauses_in_and_between_requests_lose_nothing() {
+    let project = Project::new();
+    network(&project, "rules: [{host: api.test, methods: [GET, POST]}]");
+    let program = r#"
+import http.client, socket, ssl, threading, time
+def talk(stream, base):
+    for parts in [["GET %s/one HT", "TP/1.1\r\nHost: api.test\r", "\n\r\n"],
+                  ["POST %s/two HTTP/1.1\r\nHost: api.test\r\nContent-Length: 0\r\n\r\n"],
+                  ["G", "ET %s/three HTTP/1.1\r\nHost: api.test\r\n\r\n"]]:
+        for part in parts:
+            stream.sendall(part.replace("%s", base).encode())
+            time.sleep(0.6)
+        response = http.client.HTTPResponse(stream)
+        response.begin()
+        seen.append(response.read().split()[2].decode())
+seen, secure = [], ssl.create_default_context().wrap_socket
+streams = [(secure(socket.create_connection(("api.test", 443)), server_hostname="api.test"), ""),
+           (socket.create_connection(("127.0.0.1", 61080)), "http://api.test")]
+threads = [threading.Thread(target=talk, args=pair) for pair in streams]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(*sorted(seen))
+"#;
+    let outcome = project.jailed(&python(&project, program));
+    assert_eq!(outcome.ok(), "/one /one /three /three /two /two", "{outcome:#?}");
 }
 
 #[test]
