@@ -30,6 +30,7 @@ mod error;
 pub mod events;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod host;
 mod jail;
 mod layer;
 pub mod plan;

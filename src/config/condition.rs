@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::plan::ground::Ground;
-use crate::plan::resolve::follow;
+use crate::host::ground::Ground;
+use crate::host::resolve::follow;
 use crate::policy::files::{Access, Root};
 
 /// Whether the root applies, or a warning if that would be a jail's to decide.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::store::{Store, is_gone};
 use super::{ConfigError, Problem};
-use crate::plan::ground::Ground;
-use crate::plan::resolve;
+use crate::host::ground::Ground;
+use crate::host::resolve;
 use crate::policy::Launcher;
 use crate::text::printable;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::Problem;
 use super::values::{Profile, absolute};
-use crate::plan::resolve::follow;
+use crate::host::resolve::follow;
 use crate::policy::environment::{Declaration, Source, require_settable};
 use crate::policy::files::{Access, Root};
 use crate::policy::network::HostPattern;

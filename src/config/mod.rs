@@ -15,7 +15,6 @@ mod merge;
 mod reader;
 mod sources;
 mod store;
-pub(crate) mod text_file;
 mod tier;
 mod trust;
 mod values;

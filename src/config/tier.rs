@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Problem;
 use super::document::Document;
 use super::hints::Excerpt;
 use super::reader::{Findings, FromYaml, Reader};
 use super::yaml::{self, Value};
-use super::{Problem, text_file};
+use crate::host::text_file;
 use crate::policy::summary::sha256;
 use crate::policy::{Launcher, Sourced};
 

@@ -22,7 +22,7 @@ use super::upper::{Pair, Upper};
 use super::{disk, git};
 use crate::Error;
 use crate::error::Step;
-use crate::plan::hostile::open_parent;
+use crate::host::hostile::open_parent;
 use crate::policy::Policy;
 use crate::state::unique_name;
 

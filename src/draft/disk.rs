@@ -14,8 +14,8 @@ use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::node::Node;
-pub(super) use crate::plan::hostile::{create_file, open_file};
-use crate::plan::hostile::{open_exactly, open_parent, set_mode_in};
+pub(super) use crate::host::hostile::{create_file, open_file};
+use crate::host::hostile::{open_exactly, open_parent, set_mode_in};
 
 /// Past this many files, flushing the whole file system is quicker than flushing each.
 const MOST_SINGLE_FLUSHES: usize = 32;

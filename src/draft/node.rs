@@ -5,7 +5,7 @@ use std::path::Path;
 use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
-use crate::plan::hostile;
+use crate::host::hostile;
 
 /// Seconds and nanoseconds.
 pub(super) type Time = (i64, u32);

@@ -12,8 +12,9 @@ use super::upper::{Pair, Upper};
 use super::{disk, git, terms};
 use crate::Error;
 use crate::events::Observer;
+use crate::host::resolve;
+use crate::plan::Plan;
 use crate::plan::draft::Modes;
-use crate::plan::{Plan, resolve};
 use crate::policy::Policy;
 use crate::policy::files::DraftMode;
 

@@ -19,7 +19,7 @@ use super::terms::Terms;
 use super::upper::Upper;
 use crate::Error;
 use crate::error::Step;
-use crate::plan::{hostile, resolve};
+use crate::host::{hostile, resolve};
 use crate::policy::Policy;
 use crate::state::{folder_name, make_folder, replace_file, unique_name};
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::plan::resolve;
+use crate::host::resolve;
 use crate::policy::files::{Access, DraftMode, FilePolicy, PathPattern, Root};
 use crate::policy::{Origin, Policy, Sourced};
 

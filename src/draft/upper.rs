@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::disk;
 use super::node::Node;
-use crate::plan::hostile::open_exactly;
+use crate::host::hostile::open_exactly;
 
 /// Under a longer path, a name could pass the kernel's limit.
 const LONGEST_FOLDER_PATH: usize = libc::PATH_MAX as usize - 320;

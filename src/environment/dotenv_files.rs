@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::dotenv::{self, Assignment};
-use crate::config::text_file;
 use crate::events::Observer;
+use crate::host::text_file;
 use crate::plan::Plan;
 use crate::policy::environment::{EnvironmentPolicy, require_settable};
 use crate::policy::{Origin, Source, Sourced};

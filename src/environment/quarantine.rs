@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
+use crate::host::ground::Ground;
+use crate::host::resolve::follow;
 use crate::plan::Plan;
-use crate::plan::ground::Ground;
-use crate::plan::resolve::follow;
 use crate::policy::Policy;
 
 pub(super) struct Quarantine<'a> {

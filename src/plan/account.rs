@@ -5,8 +5,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::hostile;
 use super::survey::Survey;
+use crate::host::hostile;
 
 pub(super) fn supply(survey: &mut Survey) {
     let launcher = &survey.policy.launcher;

@@ -4,7 +4,8 @@
 
 use std::path::PathBuf;
 
-use super::{Plan, hostile, resolve};
+use super::Plan;
+use crate::host::{hostile, resolve};
 
 /// A file with one of these may hold a credential, by itself or in a URL.
 const SIGNS_OF_A_SECRET: [&str; 8] =

@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::resolve::Trail;
 use super::survey::Survey;
-use super::{hostile, system};
+use super::system;
 use crate::error::Error;
+use crate::host::hostile;
+use crate::host::resolve::Trail;
 use crate::policy::files::denies::Denial;
 use crate::policy::files::rules::Cause;
 use crate::policy::files::{DenyList, PathPattern, Program};

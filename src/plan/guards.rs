@@ -7,11 +7,11 @@ use super::covers::Wanted;
 use super::git::GitDirs;
 use super::git::config::ConfigFile;
 use super::git::repository::{self, Explorer};
-use super::hostile;
 use super::layout::CoverKind;
-use super::resolve::{Resolver, Stamp};
 use super::survey::Survey;
 use crate::error::Error;
+use crate::host::hostile;
+use crate::host::resolve::{Resolver, Stamp};
 use crate::policy::files::denies::{Denial, Denies};
 use crate::policy::files::rules::FileRules;
 

@@ -5,8 +5,8 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::PathBuf;
 
 use super::guards::{Guard, Guards, Response};
-use super::hostile;
 use super::layout::CoverKind;
+use crate::host::hostile;
 use crate::policy::files::rules::FileRules;
 
 /// Protects those other names too. It searches only if a protected file has any, which is rare.

@@ -9,8 +9,8 @@ use std::process::{Child, Command, Stdio};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::private::PrivateFolders;
-use super::resolve;
 use super::survey::Survey;
+use crate::host::resolve;
 use crate::policy::Sourced;
 use crate::policy::files::rules::Supply;
 use crate::state::unique_name;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
+use crate::host::resolve::Link;
 
 /// The file tree that a jail sees. Backends add `/proc`, `/dev` and an empty root themselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,14 +81,6 @@ pub(crate) enum GrantKind {
     Private,
     Device,
     Socket,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Link {
-    #[serde(with = "crate::text::path_bytes")]
-    pub path: PathBuf,
-    #[serde(with = "crate::text::path_bytes")]
-    pub points_to: PathBuf,
 }
 
 /// A read-only file. Its path has no link in it, and inside a host folder it must exist already.

@@ -11,16 +11,13 @@ pub(crate) mod draft;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 pub(crate) mod git;
-pub(crate) mod ground;
 pub(crate) mod guards;
 mod hard_links;
-pub(crate) mod hostile;
 mod keychain;
 pub(crate) mod layout;
 mod private;
 pub mod profiles;
 pub(crate) mod relocate;
-pub(crate) mod resolve;
 mod roots;
 mod scan;
 mod survey;
@@ -42,6 +39,8 @@ pub(crate) use watch::{Enforcer, Watch};
 
 use crate::error::{Error, Step};
 use crate::events::Observer;
+use crate::host::ground::Ground;
+use crate::host::resolve::Link;
 use crate::policy::Policy;
 use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;
@@ -50,10 +49,9 @@ use crate::state::replace_file;
 #[cfg(target_os = "linux")]
 pub(crate) use crate::state::unique_name;
 use covers::Wanted;
-use ground::Ground;
 use guards::{Guard, Guards, Response, Sources};
 use keychain::Relay;
-use layout::{CoverKind, GeneratedFile, Grant, GrantKind, Layout, Link};
+use layout::{CoverKind, GeneratedFile, Grant, GrantKind, Layout};
 use private::PrivateFolders;
 use survey::Survey;
 

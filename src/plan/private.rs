@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
-use super::ground::Ground;
-use super::hostile;
 use super::layout::{GrantKind, Layout};
-use super::resolve::{self, kind_of};
 use crate::error::{Error, Step};
+use crate::host::ground::Ground;
+use crate::host::hostile;
+use crate::host::resolve::{self, kind_of};
 use crate::policy::Policy;
 use crate::state::{folder_name, make_folder};
 

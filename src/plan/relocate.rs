@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
-use super::layout::{GeneratedFile, Grant, GrantKind, Layout, Link};
-use super::{Plan, hostile, private, resolve};
+use super::layout::{GeneratedFile, Grant, GrantKind, Layout};
+use super::{Plan, private};
 use crate::error::{Error, Step};
+use crate::host::resolve::Link;
+use crate::host::{hostile, resolve};
 use crate::policy::environment::Variables;
 use crate::state::unique_name;
 

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::hostile;
 use super::private::PrivateFolders;
-use super::resolve::{self, Trail};
 use super::survey::{Survey, built_in};
+use crate::host::hostile;
+use crate::host::resolve::{self, Trail};
 use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;
 use crate::policy::files::rules::{Cause, Supply};

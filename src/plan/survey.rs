@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::ground::Ground;
-use super::resolve::{self, Resolver, Trail};
 use crate::events::Observer;
+use crate::host::ground::Ground;
+use crate::host::resolve::{self, Resolver, Trail};
 use crate::policy::environment::{Variables, set_variable};
 use crate::policy::files::Access;
 use crate::policy::files::rules::{FileRules, Granted, Supply};

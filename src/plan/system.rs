@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::hostile;
 use super::survey::{Survey, built_in};
+use crate::host::hostile;
 use crate::policy::Origin;
 use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;

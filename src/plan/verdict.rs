@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Plan;
-use super::resolve::{self, Trail};
 use crate::Error;
 use crate::events::Observer;
+use crate::host::resolve::{self, Trail};
 use crate::policy::files::Access;
 use crate::policy::files::denies::DenyRule;
 use crate::policy::files::rules::{Basis, Cause, Supply};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::host::resolve::tidy;
 use crate::plan::layout::{GeneratedFile, Layout};
-use crate::plan::resolve::tidy;
 
 /// As many links as the kernel follows.
 const MOST_LINKS: usize = 40;

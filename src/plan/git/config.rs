@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Error, Step};
-use crate::plan::hostile;
-use crate::plan::resolve::{Resolver, Trail};
+use crate::host::hostile;
+use crate::host::resolve::{Resolver, Trail};
 
 const MOST_FILES: usize = 100;
 /// For the config files of one repository, with those of its submodules.

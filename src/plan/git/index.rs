@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::plan::{hostile, resolve};
+use crate::host::{hostile, resolve};
 
 /// The folders that an index lists as repositories of their own. `git status` enters each one,
 /// whether or not `.gitmodules` knows it.

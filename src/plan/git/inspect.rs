@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::config::{self, Entry};
 use super::{GitDirs, pointer};
-use crate::plan::hostile;
-use crate::plan::resolve::Resolver;
+use crate::host::hostile;
+use crate::host::resolve::Resolver;
 
 /// What `init`, `clone` and everyday set-up write. None of it names a program.
 const HARMLESS: &[(&str, &[&str])] = &[

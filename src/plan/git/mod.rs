@@ -12,9 +12,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::hostile;
-use super::resolve::{Resolver, Trail};
 use super::survey::{Survey, built_in};
+use crate::host::hostile;
+use crate::host::resolve::{Resolver, Trail};
 use crate::policy::files::Access;
 use crate::policy::files::rules::Supply;
 

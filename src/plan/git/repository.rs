@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use super::config::{self, ConfigFile};
 use super::{GitDirs, pointer};
 use crate::error::{Error, Step};
+use crate::host::hostile;
+use crate::host::resolve::Resolver;
 use crate::plan::guards::{Duty, Listed};
-use crate::plan::hostile;
-use crate::plan::resolve::Resolver;
 
 pub(in crate::plan) const CONFIG: &str = "git config";
 const HOOKS: &str = "git hooks";

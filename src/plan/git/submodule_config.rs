@@ -5,8 +5,8 @@
 
 use super::config;
 use super::repository::CONFIG;
+use crate::host::hostile;
 use crate::plan::guards::Guards;
-use crate::plan::hostile;
 use crate::plan::survey::Survey;
 
 pub(in crate::plan) fn supply(survey: &mut Survey, guards: &Guards) {

@@ -8,11 +8,11 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::ground::Ground;
-use super::hostile;
-use super::resolve::{self, Resolver, Trail};
 use super::roots::{self, Special};
 use super::survey::Survey;
+use crate::host::ground::Ground;
+use crate::host::hostile;
+use crate::host::resolve::{self, Resolver, Trail};
 use crate::policy::files::wildcard::Wildcard;
 use crate::policy::{Launcher, Origin};
 use format::{Profile, Settings};

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::format::Profile;
 use super::settings::mentions_a_credential;
-use crate::plan::hostile;
-use crate::plan::resolve::Trail;
+use crate::host::hostile;
+use crate::host::resolve::Trail;
 use crate::plan::roots::ROOT;
 use crate::plan::survey::Survey;
 use crate::policy::Origin;

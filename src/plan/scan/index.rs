@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::resolve::Stamp;
+use crate::host::resolve::Stamp;
 use crate::policy::files::denies::Denies;
 
 /// A project keeps indexes for this many sets of patterns.

@@ -14,8 +14,9 @@ use rustix::fs::FileType;
 
 use super::covers::Wanted;
 use super::layout::CoverKind;
-use super::resolve::{Resolver, kind_of};
-use super::{hostile, system};
+use super::system;
+use crate::host::hostile;
+use crate::host::resolve::{Link, Resolver, kind_of};
 use crate::policy::Origin;
 use crate::policy::files::Access;
 use crate::policy::files::denies::{Advance, Denial, Position};
@@ -199,7 +200,7 @@ impl<'a> Scan<'a> {
             }
         }
         if matters {
-            let pin = |link: super::layout::Link| Wanted::new(link.path, CoverKind::Pinned);
+            let pin = |link: Link| Wanted::new(link.path, CoverKind::Pinned);
             self.outcome.wanted.extend(trail.links.into_iter().map(pin));
         }
     }

@@ -11,8 +11,8 @@ use rustix::io::Errno;
 
 use super::Spot;
 use super::index::{self, Record, Records};
-use crate::plan::hostile;
-use crate::plan::resolve::{Stamp, kind_of};
+use crate::host::hostile;
+use crate::host::resolve::{Stamp, kind_of};
 use crate::policy::files::denies::{Denial, Position};
 use crate::policy::files::rules::FileRules;
 

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use super::Enforcer;
 use crate::events::{Event, Observer};
+use crate::host::hostile;
+use crate::host::resolve::{self, Resolver, Stamp};
+use crate::plan::Plan;
 use crate::plan::covers::{self, Wanted};
 use crate::plan::git::repository;
 use crate::plan::guards::{Guard, Guards, Response};
 use crate::plan::layout::CoverKind;
-use crate::plan::resolve::{self, Resolver, Stamp};
 use crate::plan::scan::Outcome;
-use crate::plan::{Plan, hostile};
 use crate::policy::files::rules::Ruling;
 
 /// An install can bring hundreds of matching files.

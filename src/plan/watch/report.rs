@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use crate::events::{Event, Observer};
+use crate::host::hostile;
+use crate::host::resolve::Stamp;
+use crate::plan::Plan;
 use crate::plan::git::index::gitlinks;
 use crate::plan::git::inspect;
 use crate::plan::guards::{self, Duty, Guards};
-use crate::plan::resolve::Stamp;
-use crate::plan::{Plan, hostile};
 
 pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
     let report = |path: PathBuf, note: String| observer.emit(|| Event::FileChanged { path, note });

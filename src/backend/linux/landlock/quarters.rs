@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Link};
+use crate::host::resolve::Link;
+use crate::plan::layout::{GeneratedFile, Grant, GrantKind};
 use crate::plan::{remove_tree, unique_name};
 
 pub(super) const HOSTS_SHARED_MEMORY: &str = "/dev/shm";

@@ -215,7 +215,7 @@ fn harmless(mode: u32) -> Result<Mode> {
 
 /// Whether git is putting a protected config back as it was, which `git submodule update` does.
 fn changes_nothing(from: &Entry, to: &Entry) -> bool {
-    let content = |entry: &Entry| crate::plan::hostile::read(&entry.path).ok();
+    let content = |entry: &Entry| crate::host::hostile::read(&entry.path).ok();
     to.name == "config"
         && from.path == to.path.with_extension("lock")
         && content(from).is_some_and(|new| Some(new) == content(to))

@@ -7,11 +7,18 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
-
-use super::layout::Link;
+use serde::{Deserialize, Serialize};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    #[serde(with = "crate::text::path_bytes")]
+    pub path: PathBuf,
+    #[serde(with = "crate::text::path_bytes")]
+    pub points_to: PathBuf,
+}
 
 /// Where a path leads.
 #[derive(Clone, Debug)]

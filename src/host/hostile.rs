@@ -77,7 +77,7 @@ pub(crate) fn create_file(path: &Path) -> io::Result<File> {
     create_file_in(parent, name)
 }
 
-pub(super) fn create_file_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+pub(crate) fn create_file_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?.into())
 }
@@ -89,14 +89,14 @@ pub(crate) fn set_mode_in(folder: impl AsFd, name: &OsStr, mode: libc::mode_t) -
 }
 
 /// Gives the owner back the use of a folder.
-pub(super) fn unlock(folder: &Path) -> io::Result<()> {
+pub(crate) fn unlock(folder: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(folder)?;
     let mode = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode | 0o700;
     set_mode_in(parent, name, mode)
 }
 
 /// Renames a path to a name that nothing acts on, so that nothing is lost.
-pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn move_aside(path: &Path) -> io::Result<PathBuf> {
     let (parent, name) = open_parent(path)?;
     let rename = |suffix: String| {
         let mut aside = OsString::from(name);
@@ -115,7 +115,7 @@ pub(super) fn move_aside(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Like [`move_aside`], but into a new folder, so that a pattern for its name goes on matching.
-pub(super) fn move_aside_whole(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn move_aside_whole(path: &Path) -> io::Result<PathBuf> {
     unlock(path.parent().unwrap_or(path))?;
     let ((parent, name), aside) = (open_parent(path)?, unique_name(ASIDE));
     rustix::fs::mkdirat(&parent, &aside, Mode::RWXU)?;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
 
-use crate::plan::hostile::open_exactly;
+use super::hostile::open_exactly;
 
 const LIMIT: u64 = 1 << 20;
 /// A FIFO must not block, and a terminal must not become ours.
