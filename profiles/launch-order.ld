@@ -307,7 +307,7 @@ SECTIONS { .text.launch : { *(
 .text._ZN4core3ptr104drop_in_place$LT$$u5b$$LP$alloc..string..String$C$vis_jail..plan..profiles..format..Profile$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr104drop_in_place$LT$alloc..vec..Vec$LT$$LP$$RF$str$C$vis_jail..policy..environment..Declaration$RP$$GT$$GT$17h*
 .text._ZN4core3ptr104drop_in_place$LT$alloc..vec..Vec$LT$$LP$std..path..PathBuf$C$vis_jail..policy..files..Access$RP$$GT$$GT$17h*
-.text._ZN4core3ptr104drop_in_place$LT$alloc..vec..Vec$LT$$LP$vis_jail..egress..Credential$C$alloc..string..String$RP$$GT$$GT$17h*
+.text._ZN4core3ptr117drop_in_place$LT$alloc..vec..Vec$LT$$LP$vis_jail..policy..environment..Credential$C$alloc..string..String$RP$$GT$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$vis_jail..backend..linux..filter..Test$GT$$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$granit_parser..parser..BufferedComment$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$alloc..vec..Vec$LT$$LP$std..path..PathBuf$C$core..option..Option$LT$usize$GT$$RP$$GT$$GT$17h*
@@ -408,7 +408,7 @@ SECTIONS { .text.launch : { *(
 .text._ZN4core3ptr58drop_in_place$LT$vis_jail..config..document..JailBlock$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$$u5b$vis_jail..config..tier..Tier$u5d$$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$$u5b$vis_jail..config..yaml..Node$u5d$$GT$17h*
-.text._ZN4core3ptr59drop_in_place$LT$$u5b$vis_jail..egress..Credential$u5d$$GT$17h*
+.text._ZN4core3ptr72drop_in_place$LT$$u5b$vis_jail..policy..environment..Credential$u5d$$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$$u5b$vis_jail..host..resolve..Link$u5d$$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$vis_jail..jail..foreground..Foreground$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$vis_jail..process..supervisor..Running$GT$17h*

@@ -7,8 +7,9 @@ use std::sync::Once;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{Credential, random_bytes};
+use super::random_bytes;
 use crate::events::Observer;
+use crate::policy::environment::Credential;
 use crate::policy::network::Target;
 
 /// A header carries credentials if its name holds one of these. Servers quote other headers in

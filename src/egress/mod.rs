@@ -45,7 +45,7 @@ use crate::events::Observer;
 use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Policy;
-use crate::policy::network::HostPattern;
+use crate::policy::environment::Credential;
 use crate::sync::lock;
 use credentials::Credentials;
 use gate::Gate;
@@ -53,14 +53,6 @@ use trust::Trust;
 
 /// Where the proxy listens inside a jail. The port lies above the ephemeral range.
 pub(crate) const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61080);
-
-/// A secret that only the proxy holds, and the hosts that it may be sent to.
-#[derive(Clone)]
-pub(crate) struct Credential {
-    pub name: String,
-    pub secret: String,
-    pub hosts: Vec<HostPattern>,
-}
 
 /// One jail's network, before and while it is served.
 pub(crate) struct Egress {

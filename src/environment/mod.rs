@@ -20,11 +20,10 @@ pub use explain::{VariableVerdict, explain};
 use quarantine::Quarantine;
 
 use crate::Error;
-use crate::egress::Credential;
 use crate::events::Observer;
 use crate::layer::Layer;
 use crate::plan::Plan;
-use crate::policy::environment::{Declaration, require_settable};
+use crate::policy::environment::{Credential, Declaration, require_settable};
 use crate::policy::{Policy, Source};
 use crate::sync::lock;
 

@@ -38,6 +38,14 @@ pub(crate) fn set_variable(variables: &mut Variables, name: &str, value: impl In
     variables.push((name.into(), value.into()));
 }
 
+/// A secret that only the proxy holds, and the hosts that it may be sent to.
+#[derive(Clone)]
+pub(crate) struct Credential {
+    pub name: String,
+    pub secret: String,
+    pub hosts: Vec<HostPattern>,
+}
+
 /// How a variable is treated, going by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
