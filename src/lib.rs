@@ -36,6 +36,7 @@ mod layer;
 pub mod plan;
 pub mod policy;
 mod process;
+mod role;
 mod state;
 mod sync;
 mod sys;

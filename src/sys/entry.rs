@@ -4,9 +4,6 @@
 use std::ffi::c_void;
 use std::os::fd::{FromRawFd, OwnedFd};
 
-use crate::egress::connector;
-use crate::verify::prober;
-
 /// Holds the kind of init to become.
 pub(crate) const ROLE_VARIABLE: &str = "VIS_JAIL_INIT";
 
@@ -19,22 +16,12 @@ const CHANNEL: i32 = 3;
 static CONSTRUCTOR: extern "C" fn() = become_init_if_asked;
 
 extern "C" fn become_init_if_asked() {
-    if runs_with_borrowed_privilege() {
-        return;
-    }
-    if let Ok(destination) = std::env::var(connector::VARIABLE) {
-        super::process::exit_now(connector::run(&destination));
-    }
-    if let Some(status) = std::env::var_os(prober::VARIABLE).and_then(|role| prober::run(&role)) {
-        super::process::exit_now(status);
-    }
-    let Some(role) = std::env::var_os(ROLE_VARIABLE) else { return };
     // SAFETY: nothing else has run that could own the descriptor, and `fcntl` shows it is open.
-    let channel = unsafe {
+    let channel = || unsafe {
         (libc::fcntl(CHANNEL, libc::F_GETFD) >= 0).then(|| OwnedFd::from_raw_fd(CHANNEL))
     };
-    if let Some(channel) = channel {
-        crate::backend::become_init(&role, channel);
+    if !runs_with_borrowed_privilege() {
+        crate::role::take_if_asked(channel);
     }
 }
 
