@@ -22,7 +22,7 @@ use super::upper::{Pair, Upper};
 use super::{disk, git};
 use crate::Error;
 use crate::error::Step;
-use crate::host::hostile::open_parent;
+use crate::host::hostile::{self, open_parent};
 use crate::policy::Policy;
 use crate::state::unique_name;
 
@@ -297,7 +297,7 @@ pub(super) fn clear_leftovers(folder: &Folder, record: &mut Record) -> Result<()
         return Ok(());
     }
     for path in staged.iter().map(Path::new) {
-        disk::remove_tree(path).step(|| format!("remove {}", path.display()))?;
+        hostile::remove_tree(path).step(|| format!("remove {}", path.display()))?;
     }
     for (path, mode) in unlocked.iter().map(|(path, mode)| (Path::new(path), *mode)) {
         if Node::at(path).is_some_and(|it| it.is_folder() && it.mode == mode | 0o200) {
@@ -345,7 +345,7 @@ fn forget_what_has_landed(
     for path in alike {
         // Half of a folder that replaced the host's would delete the other half, so it goes in one
         // step. One that cannot go only repeats what the host has.
-        drop(disk::remove_tree(&bin).and_then(|()| std::fs::rename(upper.place(&path), &bin)));
+        drop(hostile::remove_tree(&bin).and_then(|()| std::fs::rename(upper.place(&path), &bin)));
     }
-    disk::remove_tree(&bin).step(|| format!("remove {}", bin.display()))
+    hostile::remove_tree(&bin).step(|| format!("remove {}", bin.display()))
 }

@@ -1,12 +1,11 @@
 //! File operations on trees that a jail wrote. None follows a link, or blocks on a FIFO.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -50,15 +49,6 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     let stat = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let kept = if Node::of(&stat).is_folder() { stat.st_mode & 0o2000 } else { 0 };
     set_mode_in(&parent, name, mode as libc::mode_t | kept)
-}
-
-pub(super) fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
-    let mut names = Vec::new();
-    for entry in rustix::fs::Dir::read_from(folder)? {
-        let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
-        names.extend((name != "." && name != "..").then_some(name));
-    }
-    Ok(names)
 }
 
 /// The stretches of a file that are not holes.
@@ -124,43 +114,6 @@ pub(super) fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
     Ok(rustix::fs::unlinkat(parent, name, flags)?)
-}
-
-/// Removes whatever is at a path, however deep or locked, with three descriptors: each folder is
-/// moved up into the top one before it is emptied.
-pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
-    let Some(node) = Node::at(path) else { return Ok(()) };
-    if !node.is_folder() {
-        return remove(path, false);
-    }
-    set_mode(path, 0o700)?;
-    let top = open_exactly(path, OFlags::DIRECTORY)?;
-    let stem = crate::state::unique_name("");
-    let (mut waiting, mut count) = (vec![OsString::from(".")], 0);
-    while let Some(name) = waiting.pop() {
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let folder = rustix::fs::openat(&top, &name, flags, Mode::empty())?;
-        for inner in names(&folder)? {
-            if rustix::fs::unlinkat(&folder, &inner, AtFlags::empty()).is_ok()
-                || rustix::fs::unlinkat(&folder, &inner, AtFlags::REMOVEDIR).is_ok()
-            {
-                continue;
-            }
-            set_mode_in(&folder, &inner, 0o700)?;
-            if name == "." {
-                waiting.push(inner);
-            } else {
-                count += 1;
-                let moved = OsString::from(format!("{count}{stem}"));
-                rustix::fs::renameat(&folder, &inner, &top, &moved)?;
-                waiting.push(moved);
-            }
-        }
-        if name != "." {
-            rustix::fs::unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
-        }
-    }
-    remove(path, true)
 }
 
 /// Returns once these files and folders would outlast a power cut.

@@ -8,6 +8,7 @@ use super::disk;
 use super::node::Node;
 use super::store::{Folder, Record};
 use super::upper::{Held, Pair, Upper};
+use crate::host::hostile;
 use crate::plan::Plan;
 use crate::plan::git::index::staged;
 use crate::plan::git::inspect;
@@ -63,7 +64,7 @@ pub(super) fn keep_indexes(folder: &Folder, record: &mut Record, plan: &Plan, up
     for index in drafted.filter(|index| upper.held(index) == Held::Nothing) {
         let kept = kept_index(folder, index);
         let keep = || {
-            disk::remove_tree(&kept)?;
+            hostile::remove_tree(&kept)?;
             let host = disk::open_file(index)?;
             fs::hard_link(index, &kept).or_else(|_| {
                 let copy = disk::create_file(&kept)?;

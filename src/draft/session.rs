@@ -13,6 +13,7 @@ use super::{apply, disk, git, settle, terms};
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
+use crate::host::hostile;
 use crate::host::resolve::Stamp;
 use crate::plan::Plan;
 use crate::plan::layout::{Drafted, GrantKind, Layout, Overlay};
@@ -125,7 +126,7 @@ impl Session {
         // A volatile mount leaves a mark in there that refuses the next one.
         let ready = match disk::create_folder(&work) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                disk::remove_tree(&work.join("work"))
+                hostile::remove_tree(&work.join("work"))
             }
             made => made,
         };
@@ -144,7 +145,7 @@ impl Session {
                 return Ok(());
             }
             let (host, copy) = (disk::open_file(root)?, self.folder.path.join("copy"));
-            disk::remove_tree(&copy)?;
+            hostile::remove_tree(&copy)?;
             let file = disk::create_file(&copy)?;
             disk::copy(&host, &file)?;
             file.set_permissions(host.metadata()?.permissions())?;

@@ -13,7 +13,6 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::disk;
 use super::node::{Base, Node, Time};
 use super::terms::Terms;
 use super::upper::Upper;
@@ -210,7 +209,7 @@ impl Folder {
         let remove = || {
             let discarded = self.path.with_file_name(unique_name(DISCARDED));
             fs::rename(&self.path, &discarded)?;
-            disk::remove_tree(&discarded)
+            hostile::remove_tree(&discarded)
         };
         remove().step(|| format!("remove {}", self.path.display()))?;
         // A removal that was killed has left its folder, but not its lock.
@@ -219,7 +218,7 @@ impl Folder {
                 && let Ok(lock) = File::open(entry.path())
                 && lock.try_lock().is_ok()
             {
-                drop(disk::remove_tree(&entry.path()));
+                drop(hostile::remove_tree(&entry.path()));
             }
         }
         Ok(())

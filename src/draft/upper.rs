@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::disk;
 use super::node::Node;
-use crate::host::hostile::open_exactly;
+use crate::host::hostile::{self, open_exactly};
 
 /// Under a longer path, a name could pass the kernel's limit.
 const LONGEST_FOLDER_PATH: usize = libc::PATH_MAX as usize - 320;
@@ -130,7 +130,7 @@ impl Upper {
 
         let mut names: Vec<OsString> = Vec::new();
         for listed in draft.iter().chain(host.iter().filter(|_| is_cut_off)) {
-            names.extend(disk::names(listed)?);
+            names.extend(hostile::names(listed)?);
         }
         names.sort_unstable();
         names.dedup();

@@ -4,12 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use super::resolve::kind_of;
 use crate::state::unique_name;
 
 /// The most that is read from a settings file of another tool.
@@ -59,6 +61,16 @@ pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
 /// The entries of a folder, or none if it cannot be listed.
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = std::fs::DirEntry> + use<> {
     folder.read_dir().into_iter().flatten().flatten()
+}
+
+/// The names in an open folder.
+pub(crate) fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in rustix::fs::Dir::read_from(folder)? {
+        let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
+        names.extend((name != "." && name != "..").then_some(name));
+    }
+    Ok(names)
 }
 
 /// The folder that holds a path, and the path's name in it.
@@ -124,4 +136,44 @@ pub(crate) fn move_aside_whole(path: &Path) -> io::Result<PathBuf> {
     let moved = rustix::fs::renameat(&parent, name, folder, name);
     moved.inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &aside, AtFlags::REMOVEDIR))?;
     Ok(path.with_file_name(aside).join(name))
+}
+
+/// Removes whatever is at a path, however deep or locked, with four descriptors: each folder is
+/// moved up into the top one before it is emptied. It finds nothing if a parent is a link.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    let Ok((parent, last)) = open_parent(path) else { return Ok(()) };
+    let Ok(stat) = rustix::fs::statat(&parent, last, AtFlags::SYMLINK_NOFOLLOW) else {
+        return Ok(());
+    };
+    if !kind_of(&stat).is_dir() {
+        return Ok(rustix::fs::unlinkat(parent, last, AtFlags::empty())?);
+    }
+    set_mode_in(&parent, last, 0o700)?;
+    let top = open_exactly(path, OFlags::DIRECTORY)?;
+    let stem = unique_name("");
+    let (mut waiting, mut count) = (vec![OsString::from(".")], 0);
+    while let Some(name) = waiting.pop() {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let folder = rustix::fs::openat(&top, &name, flags, Mode::empty())?;
+        for inner in names(&folder)? {
+            if rustix::fs::unlinkat(&folder, &inner, AtFlags::empty()).is_ok()
+                || rustix::fs::unlinkat(&folder, &inner, AtFlags::REMOVEDIR).is_ok()
+            {
+                continue;
+            }
+            set_mode_in(&folder, &inner, 0o700)?;
+            if name == "." {
+                waiting.push(inner);
+            } else {
+                count += 1;
+                let moved = OsString::from(format!("{count}{stem}"));
+                rustix::fs::renameat(&folder, &inner, &top, &moved)?;
+                waiting.push(moved);
+            }
+        }
+        if name != "." {
+            rustix::fs::unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
+        }
+    }
+    Ok(rustix::fs::unlinkat(parent, last, AtFlags::REMOVEDIR)?)
 }

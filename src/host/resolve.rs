@@ -129,6 +129,12 @@ pub(crate) fn follow(path: &Path) -> Trail {
     Resolver::default().follow(path)
 }
 
+/// The same place, with no link before its last name.
+pub(crate) fn follow_parent(path: &Path) -> PathBuf {
+    let split = path.parent().zip(path.file_name());
+    split.map_or_else(|| path.into(), |(parent, name)| follow(parent).real.join(name))
+}
+
 /// Takes `..` out of a path whose leading folders are real.
 pub(crate) fn tidy(path: PathBuf) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut tidied, component| {

@@ -31,8 +31,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-#[cfg(target_os = "linux")]
-pub(crate) use private::remove_tree;
 pub use private::{clean, forget_writable};
 pub use verdict::{Action, Verdict, why};
 pub(crate) use watch::{Enforcer, Watch};

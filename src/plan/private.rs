@@ -147,24 +147,12 @@ pub fn clean(policy: &Policy) -> Result<Option<PathBuf>, Error> {
     let remove = || {
         let lock = File::open(&folder)?;
         lock.try_lock().map_err(|_| io::Error::other("a jail is using it; stop that first"))?;
-        remove_tree(&folder)
+        hostile::remove_tree(&resolve::follow_parent(&folder))
     };
     match remove() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.step(|| format!("remove {}", folder.display())).map(|()| Some(folder)),
     }
-}
-
-/// Removes a folder that a jail has used. Go, for one, makes its caches read-only.
-pub(crate) fn remove_tree(folder: &Path) -> io::Result<()> {
-    let mut locked = vec![folder.to_owned()];
-    while let Some(next) = locked.pop() {
-        drop(hostile::unlock(&next));
-        let folders =
-            hostile::entries(&next).filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
-        locked.extend(folders.map(|entry| entry.path()));
-    }
-    fs::remove_dir_all(folder)
 }
 
 /// Trusts the links in a place again, which a jail could once write. Tells whether one could.

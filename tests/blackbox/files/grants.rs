@@ -22,6 +22,7 @@ crate::on_namespace_backends!(
     the_private_folders_persist_per_project,
     a_writable_home_cannot_reach_the_policy,
     a_listed_device_appears,
+    clean_removes_a_tree_of_any_depth,
 );
 
 fn text(project: &Project, path: &str) -> String {
@@ -95,6 +96,15 @@ fn clean_removes_the_private_folders(project: &Project) {
     project.jailed_with(&["--home", "tool"], "test -e ~/login").ok();
     project.vis_jail(&["clean", "--home", "tool"]).outcome().ok();
     project.jailed_with(&["--home", "tool"], "test ! -e ~/login").ok();
+}
+
+fn clean_removes_a_tree_of_any_depth(project: &Project) {
+    // No path is long enough to name the locked folder at the bottom.
+    let plant = "import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\n\
+                 os.mkdir('last'); os.chmod('.', 0)";
+    project.jailed(&format!("cd && python3 -c \"{plant}\"")).ok();
+    project.vis_jail(&["clean"]).outcome().exits(0).prints("Removed");
+    project.jailed("test ! -e ~/d").ok();
 }
 
 fn only_listed_sockets_can_be_reached(project: &Project) {

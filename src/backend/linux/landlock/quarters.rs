@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::resolve::Link;
+use crate::host::hostile::remove_tree;
+use crate::host::resolve::{Link, follow_parent};
 use crate::plan::layout::{GeneratedFile, Grant, GrantKind};
-use crate::plan::{remove_tree, unique_name};
+use crate::plan::unique_name;
 
 pub(super) const HOSTS_SHARED_MEMORY: &str = "/dev/shm";
 pub(super) const SHARED_MEMORY: &str = "shm";
@@ -102,6 +103,7 @@ impl Furnishing {
 
 impl Drop for Quarters {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.folder).or_else(|_| remove_tree(&self.folder));
+        let _ = std::fs::remove_dir_all(&self.folder)
+            .or_else(|_| remove_tree(&follow_parent(&self.folder)));
     }
 }
