@@ -772,8 +772,8 @@ SECTIONS { .text.launch : { *(
 .text._ZN8vis_jail6config8discover8projects17h*
 .text._ZN8vis_jail4host9text_file15require_regular17h*
 .text._ZN8vis_jail4host9text_file7content17h*
-.text._ZN8vis_jail6egress15proxy_variables17h*
-.text._ZN8vis_jail6egress15proxy_variables28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN8vis_jail6policy11environment15proxy_variables17h*
+.text._ZN8vis_jail6policy11environment15proxy_variables28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8vis_jail6egress5chain5Chain3new28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN8vis_jail6egress5relay5Relay15wait_until_sent17h*
 .text._ZN8vis_jail6egress6Egress3new17h*

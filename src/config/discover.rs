@@ -9,6 +9,7 @@ use super::{ConfigError, Problem};
 use crate::host::ground::Ground;
 use crate::host::resolve;
 use crate::policy::Launcher;
+use crate::policy::files::{LOCAL_FOLDER, PROJECT_TIERS};
 use crate::text::printable;
 
 /// The spellings of each tier, in the order in which the tiers are read.
@@ -17,7 +18,6 @@ const GLOBAL_TIERS: &[&[&str]] = &[
     &["vis-jail.yml", "vis-jail.yaml"],
     &["state.yml"],
 ];
-const PROJECT_TIERS: &[&[&str]] = &[&["vis.yml", "vis.yaml"], &["vis-jail.yml", "vis-jail.yaml"]];
 const LOCAL_TIERS: &[&[&str]] = &[&["config.yml", "config.yaml"]];
 
 pub(super) fn global_files(home: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
@@ -31,14 +31,14 @@ fn files_under(folder: &Path, tiers: &[&[&str]], problems: &mut Vec<Problem>) ->
 
 /// The folder that a project file belongs to.
 pub(super) fn project_of(file: &Path) -> &Path {
-    let is_local = |folder: &&Path| folder.file_name().is_some_and(|name| name == ".vis");
+    let is_local = |folder: &&Path| folder.file_name().is_some_and(|name| name == LOCAL_FOLDER);
     let folder = file.parent().unwrap_or(file);
     Some(folder).filter(is_local).and_then(Path::parent).unwrap_or(folder)
 }
 
 fn project_files(folder: &Path, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
     let mut files = files_in(folder, PROJECT_TIERS, problems);
-    files.extend(files_under(&folder.join(".vis"), LOCAL_TIERS, problems));
+    files.extend(files_under(&folder.join(LOCAL_FOLDER), LOCAL_TIERS, problems));
     files
 }
 

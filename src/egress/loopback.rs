@@ -9,7 +9,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::gate::{Gate, MAX_CONNECTIONS};
 use super::token::Token;
-use super::{Egress, proxy_variables, runtime};
+use super::{Egress, runtime};
+use crate::policy::environment::proxy_variables;
 
 /// A proxy that answers only to its jail's token. It serves until it is dropped.
 pub(crate) struct HostProxy {

@@ -45,7 +45,7 @@ use crate::events::Observer;
 use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Policy;
-use crate::policy::environment::Credential;
+use crate::policy::environment::{Credential, proxy_variables};
 use crate::sync::lock;
 use credentials::Credentials;
 use gate::Gate;
@@ -102,16 +102,6 @@ impl Egress {
     pub(crate) fn serve(&self, doorway: Doorway) -> std::io::Result<Serving> {
         Serving::start(self.gate.clone(), doorway)
     }
-}
-
-/// `all_proxy` is left out: httpx and others fail on a SOCKS URL, and an HTTP one adds nothing.
-fn proxy_variables(url: String) -> impl Iterator<Item = (OsString, OsString)> {
-    let local = "localhost,127.0.0.1,::1,0.0.0.0".to_owned();
-    [("http_proxy", url.clone()), ("https_proxy", url), ("no_proxy", local)]
-        .into_iter()
-        .flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.into(), value)])
-        .chain([("NODE_USE_ENV_PROXY".into(), "1".into())])
-        .map(|(name, value)| (name.into(), value.into()))
 }
 
 fn random_bytes() -> std::io::Result<[u8; 16]> {

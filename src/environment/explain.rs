@@ -6,7 +6,9 @@ use super::{Cache, Resolver, helper};
 use crate::Error;
 use crate::events::Observer;
 use crate::plan::Plan;
-use crate::policy::environment::{Class, Declaration, is_proxy_setting, require_settable};
+use crate::policy::environment::{
+    Class, Declaration, is_proxy_setting, proxy_variables, require_settable,
+};
 use crate::policy::{Origin, Policy, Sourced};
 
 /// Whether a command would get a variable.
@@ -41,10 +43,7 @@ pub fn explain(policy: &Policy, name: &str) -> Result<VariableVerdict, Error> {
 }
 
 fn is_set_by_the_jail(name: &str) -> bool {
-    let proxy = ["http_proxy", "https_proxy", "no_proxy"]
-        .iter()
-        .any(|ours| name == *ours || name == ours.to_uppercase());
-    proxy || ["VIS_JAIL", "NODE_USE_ENV_PROXY"].contains(&name)
+    name == "VIS_JAIL" || proxy_variables(String::new()).any(|(ours, _)| ours == name)
 }
 
 fn verdict(passes: bool, reason: impl Into<String>, origin: &Origin) -> VariableVerdict {

@@ -9,8 +9,8 @@ use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-/// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+/// As many links as the kernel follows.
+pub(crate) const MOST_LINKS: usize = 40;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Link {

@@ -14,8 +14,8 @@ use crate::host::hostile;
 use crate::host::resolve::{Resolver, Stamp};
 use crate::policy::files::denies::{Denial, Denies};
 use crate::policy::files::rules::FileRules;
+use crate::policy::files::{LOCAL_FOLDER, PROJECT_TIERS};
 
-const PROJECT_FILES: &[&str] = &["vis.yml", "vis.yaml", "vis-jail.yml", "vis-jail.yaml", ".vis"];
 const JAIL_CONFIG: &str = "jail config";
 pub(super) const NEW_PROJECT_FILE: &str = "it sets the policy of later jails";
 const REPORTED: &[(&str, &str)] = &[
@@ -133,11 +133,8 @@ impl Sources {
         let workspace = survey.policy.workspace();
         let (mut checkouts, mut folders, mut git_alias) = (Vec::new(), Vec::new(), None);
         for folder in &writable {
-            for path in PROJECT_FILES
-                .iter()
-                .map(|name| folder.join(name))
-                .filter(|it| *it != survey.vis.real)
-            {
+            let names = PROJECT_TIERS.iter().copied().flatten().chain([&LOCAL_FOLDER]);
+            for path in names.map(|name| folder.join(name)).filter(|it| *it != survey.vis.real) {
                 match survey.resolver.follow(&path).is_absent() {
                     false => list(path, JAIL_CONFIG, Duty::Protect),
                     true => list(path, NEW_PROJECT_FILE, Duty::Report),

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::content::Content;
 use crate::host::resolve::Link;
 
+/// The devices of the host that every jail can use.
+pub(crate) const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
 /// The file tree that a jail sees. Backends add `/proc`, `/dev` and an empty root themselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {

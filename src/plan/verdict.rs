@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Plan;
+use super::layout::DEVICES;
 use crate::Error;
 use crate::events::Observer;
 use crate::host::resolve::{self, Trail};
@@ -12,9 +13,8 @@ use crate::policy::files::rules::{Basis, Cause, Supply};
 use crate::policy::{Origin, Policy};
 use crate::text::shell_word;
 
-/// What every backend supplies by itself.
-const OWN_DEVICES: &[&str] =
-    &["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
+/// What every backend supplies by itself, besides [`DEVICES`].
+const OWN_DEVICES: [&str; 3] = ["/dev/ptmx", "/dev/pts", "/dev/shm"];
 
 /// Something that a command may do to a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,8 +93,7 @@ impl Plan {
     fn judge(&self, action: Action, trail: &Trail) -> Verdict {
         let path = &trail.real;
         let verdict = |allowed, reason, fix| Verdict { allowed, path: path.clone(), reason, fix };
-        let in_dev = path.strip_prefix("/dev").ok();
-        let own_device = in_dev.is_some_and(|it| OWN_DEVICES.iter().any(|own| it.starts_with(own)));
+        let own_device = DEVICES.iter().chain(&OWN_DEVICES).any(|own| path.starts_with(own));
         if own_device || path.starts_with("/proc") && action == Action::Read {
             return verdict(true, "the jail has its own (built in)".into(), None);
         }

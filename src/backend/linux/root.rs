@@ -16,11 +16,8 @@ use super::mounts::{
 use crate::Error;
 use crate::error::Step;
 use crate::layer::Layer;
-use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Layout};
+use crate::plan::layout::{DEVICES, GeneratedFile, Grant, GrantKind, Layout};
 use crate::sys::namespace::restrict_mount;
-
-pub(super) const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("dev/fd", "/proc/self/fd"),

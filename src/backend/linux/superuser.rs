@@ -4,8 +4,7 @@
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 
-use super::root::DEVICES;
-use crate::plan::layout::{Cover, CoverKind};
+use crate::plan::layout::{Cover, CoverKind, DEVICES};
 
 pub(super) fn is_caller() -> bool {
     rustix::process::geteuid().is_root()

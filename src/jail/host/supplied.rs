@@ -2,11 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::host::resolve::tidy;
+use crate::host::resolve::{MOST_LINKS, tidy};
 use crate::plan::layout::{GeneratedFile, Layout};
-
-/// As many links as the kernel follows.
-const MOST_LINKS: usize = 40;
 
 pub(super) fn add_files(mut layout: Layout, files: Vec<GeneratedFile>) -> Layout {
     for GeneratedFile { path, content } in files {

@@ -16,6 +16,12 @@ pub use pattern::PathPattern;
 
 use super::Sourced;
 
+/// The spellings of a project's config files, tier by tier. The plan protects what the config reads.
+pub(crate) const PROJECT_TIERS: &[&[&str]] =
+    &[&["vis.yml", "vis.yaml"], &["vis-jail.yml", "vis-jail.yaml"]];
+/// Holds a project's local tier.
+pub(crate) const LOCAL_FOLDER: &str = ".vis";
+
 /// The file rules as decided, before they meet a host. Every path is absolute.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

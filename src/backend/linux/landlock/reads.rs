@@ -20,10 +20,7 @@ use crate::Error;
 use crate::backend::linux::mounts::locate_source;
 use crate::backend::linux::rules::{DEVICE, READ, Rules};
 use crate::error::Step;
-use crate::plan::layout::{Cover, CoverKind, GrantKind, Layout};
-
-const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+use crate::plan::layout::{Cover, CoverKind, DEVICES, GrantKind, Layout};
 
 /// The files and folders that have a rule for reading. Landlock knows them by inode.
 #[derive(Default)]

@@ -9,9 +9,8 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, St
 use rustix::io::{Errno, Result};
 
 use super::super::caller::Caller;
+use crate::host::resolve::MOST_LINKS;
 
-/// As many links as the kernel follows.
-const MOST_LINKS: u32 = 40;
 const REFER: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// A name in a folder, whether or not anything has it.
@@ -87,7 +86,7 @@ pub(super) struct Resolver<'a> {
     caller: &'a Caller,
     /// Leads a name in the host's `/dev/shm` to the jail's own.
     divert: &'a dyn Fn(Entry) -> Result<Entry>,
-    links: u32,
+    links: usize,
 }
 
 impl<'a> Resolver<'a> {
