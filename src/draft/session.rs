@@ -14,6 +14,7 @@ use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
 use crate::host::hostile;
+use crate::host::mounts::mount_points;
 use crate::host::resolve::Stamp;
 use crate::plan::Plan;
 use crate::plan::layout::{Drafted, GrantKind, Layout, Overlay};
@@ -250,9 +251,6 @@ impl Drop for Session {
 
 /// A mount of the host under one of these folders. The kernel lets no user look beneath it.
 fn mount_inside(folders: &[PathBuf]) -> Option<PathBuf> {
-    let table = std::fs::read("/proc/self/mountinfo").ok()?;
-    let table = String::from_utf8_lossy(&table);
-    let points = table.lines().filter_map(|line| line.split(' ').nth(4));
-    let mut points = points.map(|point| PathBuf::from(point.replace(r"\040", " ")));
+    let mut points = mount_points().ok()?.into_iter();
     points.find(|point| folders.iter().any(|folder| point != folder && point.starts_with(folder)))
 }

@@ -2,5 +2,6 @@
 
 pub(crate) mod ground;
 pub(crate) mod hostile;
+pub(crate) mod mounts;
 pub(crate) mod resolve;
 pub(crate) mod text_file;

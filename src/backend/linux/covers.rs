@@ -14,6 +14,7 @@ use super::mounts::{
 use crate::Error;
 use crate::backend::VAULT;
 use crate::error::Step;
+use crate::host::mounts::mount_points;
 use crate::layer::Layer;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
 
@@ -128,14 +129,7 @@ impl Covers {
         let inside = path.strip_prefix(grant).map_err(io::Error::other)?;
         let view = self.writable.iter().position(|other| other == grant).unwrap_or_default();
         let place = Path::new(VAULT).join(view.to_string()).join(inside).into_os_string();
-        let listed = place.into_encoded_bytes().into_iter().flat_map(|byte| match byte {
-            b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-            _ => vec![byte],
-        });
-        let (listed, mounts) =
-            (listed.collect::<Vec<u8>>(), std::fs::read("/proc/self/mountinfo")?);
-        let mut lines = mounts.split(|&byte| byte == b'\n');
-        Ok(lines.any(|line| line.split(|&byte| byte == b' ').nth(4) == Some(&listed)))
+        Ok(mount_points()?.iter().any(|point| point.as_os_str() == place))
     }
 
     fn mount_on_itself(&mut self, path: &Path, place: &OwnedFd) -> io::Result<()> {
