@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 use vis_jail::events::Event;
@@ -14,6 +14,7 @@ use vis_jail::{Backend, Jail};
 use crate::failure::Failure;
 use crate::options::PolicyOptions;
 use crate::style::{self, BAD, FAINT, GOOD, NOTE, STRONG, paint};
+use crate::sync::lock;
 
 /// Try each backend on this host, and show what it enforces and how to fix what it cannot
 #[derive(clap::Args)]
@@ -50,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         return Ok(ExitCode::SUCCESS);
     }
     let warnings = Warnings::default();
-    let warn = |text: String| warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(text);
+    let warn = |text: String| lock(&warnings).insert(text);
     let policy = args.policy.load().ok().filter(Policy::confines);
     if policy.is_none() {
         warn(
@@ -64,7 +65,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
     let backends = Backend::ALL.iter().filter(|backend| backend.is_native());
     let findings: Vec<Finding> =
         backends.map(|&backend| examine(backend, &policy, &warnings)).collect();
-    let warnings = warnings.lock().unwrap_or_else(PoisonError::into_inner);
+    let warnings = lock(&warnings);
     style::print(if args.json {
         as_json(&findings, &warnings)
     } else {
@@ -91,7 +92,7 @@ fn examine(backend: Backend, policy: &Policy, warnings: &Warnings) -> Finding {
     let warnings = Arc::clone(warnings);
     let jail = Jail::builder(policy.clone()).backend(backend).on_event(move |event| {
         if let Event::Warning { message } = event {
-            warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone());
+            lock(&warnings).insert(message.clone());
         }
     });
     let launcher = std::process::id().to_string();

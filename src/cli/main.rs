@@ -20,6 +20,8 @@ mod run;
 #[path = "../sys/start.rs"]
 mod start;
 mod style;
+#[path = "../sync.rs"]
+mod sync;
 mod trust;
 mod verify;
 mod why;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use vis_jail::events::Event;
 use vis_jail::text::printable;
@@ -12,6 +12,7 @@ use vis_jail::{Cause, Error, Exit};
 
 use crate::event_log::EventLog;
 use crate::failure::{Failure, SETUP, TIMED_OUT};
+use crate::sync::lock;
 
 const MOST_SHOWN: usize = 20;
 /// Bounds the memory that a command can fill by being refused.
@@ -89,7 +90,7 @@ impl Report {
     }
 
     fn summarise(&self) {
-        let noted = self.0.noted.lock().unwrap_or_else(PoisonError::into_inner);
+        let noted = lock(&self.0.noted);
         for Refusal { what, reason, fix, .. } in noted.refusals.iter().take(MOST_SHOWN) {
             say(format!("refused {what}: {reason}"));
             fix.iter().for_each(|fix| print_line(&format!("  to allow it: {fix}")));
@@ -136,7 +137,7 @@ impl State {
     }
 
     fn is_new(&self, key: &str) -> bool {
-        let seen = &mut self.noted.lock().unwrap_or_else(PoisonError::into_inner).seen;
+        let seen = &mut lock(&self.noted).seen;
         seen.len() < MOST_KEPT && seen.insert(key.to_owned())
     }
 
@@ -144,7 +145,7 @@ impl State {
     fn keep(&self, subject: &str, what: String, reason: &str, fix: &Option<String>, is_file: bool) {
         if self.is_new(&format!("{subject}\0{reason}\0{fix:?}")) {
             let refusal = Refusal { what, reason: reason.into(), fix: fix.clone(), is_file };
-            self.noted.lock().unwrap_or_else(PoisonError::into_inner).refusals.push(refusal);
+            lock(&self.noted).refusals.push(refusal);
         }
     }
 }

@@ -96,9 +96,10 @@ fn carries_credentials(header: &HeaderName) -> bool {
 
 fn swap(value: &mut HeaderValue, from: &str, to: &str) -> Option<()> {
     let text = str::from_utf8(value.as_bytes()).unwrap_or_default();
+    let pair = || String::from_utf8(basic_pair(text)?).ok();
     let swapped = if text.contains(from) {
         text.replace(from, to)
-    } else if let Some(pair) = basic_pair(text).filter(|pair| pair.contains(from)) {
+    } else if let Some(pair) = pair().filter(|pair| pair.contains(from)) {
         format!("Basic {}", BASE64_STANDARD.encode(pair.replace(from, to)))
     } else {
         return Some(());
@@ -109,8 +110,9 @@ fn swap(value: &mut HeaderValue, from: &str, to: &str) -> Option<()> {
     Some(())
 }
 
-fn basic_pair(value: &str) -> Option<String> {
+/// The `user:password` in a header's Basic credentials (RFC 7617).
+pub(super) fn basic_pair(value: &str) -> Option<Vec<u8>> {
     let (_, encoded) =
         value.split_once(' ').filter(|(word, _)| word.eq_ignore_ascii_case("basic"))?;
-    String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()
+    BASE64_STANDARD.decode(encoded.trim()).ok()
 }

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::HeaderMap;
 use hyper::header::PROXY_AUTHORIZATION;
 use ring::digest::{SHA256, digest};
+
+use super::credentials::basic_pair;
 
 /// One jail's own. It is the password, since many clients send nothing when that is empty.
 pub(super) struct Token(String);
@@ -25,15 +26,9 @@ impl Token {
         digest(&SHA256, password).as_ref() == digest(&SHA256, self.0.as_bytes()).as_ref()
     }
 
-    /// Whether a request has it as the password of its Basic credentials (RFC 7617).
+    /// Whether a request has it as the password of its Basic credentials.
     pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        let credentials = || {
-            let (scheme, text) =
-                headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-            scheme
-                .eq_ignore_ascii_case("basic")
-                .then(|| BASE64_STANDARD.decode(text.trim()).ok())?
-        };
+        let credentials = || basic_pair(headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?);
         credentials().is_some_and(|credentials| {
             credentials.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|it| self.is(it))
         })

@@ -33,6 +33,11 @@ pub(crate) fn open_exactly(path: &Path, flags: OFlags) -> rustix::io::Result<Own
     }
 }
 
+/// Whether opening failed because the path was removed, or something else took a place on it.
+pub(crate) fn has_gone(error: Errno) -> bool {
+    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
+}
+
 /// Opens a regular file, at a path with no links.
 pub(crate) fn open_file(path: &Path) -> io::Result<File> {
     open_regular(path).map(|(file, _)| file)

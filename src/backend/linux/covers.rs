@@ -14,6 +14,7 @@ use super::mounts::{
 use crate::Error;
 use crate::backend::VAULT;
 use crate::error::Step;
+use crate::host::hostile::has_gone;
 use crate::host::mounts::mount_points;
 use crate::layer::Layer;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
@@ -69,7 +70,7 @@ impl Covers {
         let is_pin = |cover: &&Cover| cover.kind == CoverKind::Pinned;
         for cover in covers.iter().filter(is_pin).chain(covers.iter().filter(|c| !is_pin(c))) {
             match self.cover(cover) {
-                Err(error) if has_gone(&error) => {}
+                Err(error) if Errno::from_io_error(&error).is_some_and(has_gone) => {}
                 result => result.step(|| format!("protect {}", cover.path.display()))?,
             }
         }
@@ -208,8 +209,4 @@ fn describe(file: impl AsFd) -> io::Result<(bool, u16)> {
 
 fn is_read_only(file: impl AsFd) -> io::Result<bool> {
     Ok(rustix::fs::fstatvfs(file)?.f_flag.contains(StatVfsMountFlags::RDONLY))
-}
-
-fn has_gone(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }

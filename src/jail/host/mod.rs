@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::proxy::Proxy;
@@ -28,6 +28,7 @@ use crate::policy::Policy;
 use crate::process::channel::Channel;
 use crate::process::limits::Guard;
 use crate::process::protocol::{Order, Spawn};
+use crate::sync::lock;
 use crate::{Error, environment};
 
 type Variables = Vec<(OsString, OsString)>;
@@ -55,7 +56,7 @@ struct Services {
 
 impl Host {
     fn services(&self) -> std::sync::MutexGuard<'_, Option<Services>> {
-        self.services.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.services)
     }
 
     fn variables(&self, invocation: &Invocation) -> Result<BTreeMap<OsString, OsString>, Error> {

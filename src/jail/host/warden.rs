@@ -1,7 +1,7 @@
 //! How the watcher and the limits act on a running jail.
 
 use std::io;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::backend::Init;
@@ -12,6 +12,7 @@ use crate::jail::Cause;
 use crate::plan::Enforcer;
 use crate::plan::layout::Cover;
 use crate::process::protocol::Order;
+use crate::sync::lock;
 
 pub(super) struct Warden {
     pub init: Init,
@@ -26,13 +27,13 @@ impl Warden {
     }
 
     pub(super) fn killed_within(&self, recent: Duration) -> Option<Cause> {
-        let last_kill = self.last_kill.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_kill = lock(&self.last_kill);
         last_kill.clone().filter(|(at, _)| at.elapsed() <= recent).map(|(_, cause)| cause)
     }
 
     pub(super) fn kill(&self, cause: Cause) {
         let record = Some((Instant::now(), cause.clone()));
-        *self.last_kill.lock().unwrap_or_else(PoisonError::into_inner) = record;
+        *lock(&self.last_kill) = record;
         let recovers = matches!(cause, Cause::Limit { .. });
         if !recovers || self.init.order(&Order::KillAll, &[]).is_err() {
             self.init.stop();

@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use crate::sync::lock;
+
 /// Starting threads costs about as much as this many folders.
 const ALONE: usize = 128;
 const MOST_THREADS: usize = 8;
@@ -76,6 +78,6 @@ impl<T> Pool<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared<T>> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.shared)
     }
 }

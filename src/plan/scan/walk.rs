@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::Spot;
 use super::index::{self, Record, Records};
-use crate::host::hostile;
+use crate::host::hostile::{self, has_gone};
 use crate::host::resolve::{Stamp, kind_of};
 use crate::policy::files::denies::{Denial, Position};
 use crate::policy::files::rules::FileRules;
@@ -56,7 +56,7 @@ impl<'a> Walker<'a> {
             self.recall_or_list(spot, next, found)
         };
         // A jail can lock a folder in one run, and unlock it in the next.
-        if searched.is_err_and(|error| !is_gone(error)) {
+        if searched.is_err_and(|error| !has_gone(error)) {
             let rule = self.rules.denies.pending(&spot.at);
             found.unsearchable.extend(rule.map(|rule| (spot.path.clone(), rule)));
         }
@@ -71,7 +71,7 @@ impl<'a> Walker<'a> {
     ) -> Result<(), Errno> {
         match rustix::fs::lstat(spot.path.join(name)) {
             Ok(stat) => self.consider(spot, (name, kind_of(&stat)), next, found),
-            Err(error) if is_gone(error) || error == Errno::NAMETOOLONG => {}
+            Err(error) if has_gone(error) || error == Errno::NAMETOOLONG => {}
             Err(error) => return Err(error),
         }
         Ok(())
@@ -171,10 +171,6 @@ fn child(folder: &Path, name: &OsStr) -> PathBuf {
     path.push(folder);
     path.push(name);
     path
-}
-
-fn is_gone(error: Errno) -> bool {
-    matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
 }
 
 #[cfg(target_os = "linux")]

@@ -4,7 +4,7 @@
 //! kernel only where nothing that the command could change meanwhile would make it harmful.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -16,6 +16,7 @@ use super::ipc::{self, Ipc};
 use super::liaison::{Launcher, Question};
 use super::processes::Processes;
 use super::sockets::{self, Sockets};
+use crate::sync::lock;
 use crate::sys::notify::{Notifications, Place, Reply};
 
 /// The kernel's own error for an interrupted call, which it restarts if the handler says so.
@@ -56,11 +57,6 @@ pub(super) struct Broker {
     pub launcher: Arc<Launcher>,
     pub notifications: Arc<Notifications>,
     pub trace: bool,
-}
-
-/// Locks a table whose entries stay valid even if a holder panicked.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One call at a time, so no command can move a path between its check and its use.

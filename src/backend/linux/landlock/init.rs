@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{DumpableBehavior, Pid};
 
-use super::broker::{self, Broker, lock};
+use super::broker::{self, Broker};
 use super::files::Files;
 use super::files::shared_memory::SharedMemory;
 use super::files::terminals::Terminals;
@@ -33,6 +33,7 @@ use crate::plan::layout::{Grant, GrantKind, Layout};
 use crate::process::channel::{Channel, exactly};
 use crate::process::supervisor::Supervisor;
 use crate::process::{raise_open_files_limit, readable, tree};
+use crate::sync::lock;
 use crate::sys::notify::{Notifications, read_memory};
 use crate::sys::process::{exit_now, fork};
 

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use super::super::broker::lock;
 use super::super::caller::Caller;
 use crate::process::tree::descendants;
+use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
