@@ -44,8 +44,6 @@ use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;
 use crate::policy::files::rules::{Cause, FileRules, Supply};
 use crate::state::replace_file;
-#[cfg(target_os = "linux")]
-pub(crate) use crate::state::unique_name;
 use covers::Wanted;
 use guards::{Guard, Guards, Response, Sources};
 use keychain::Relay;

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
-use super::mounts::{
-    INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, type_of, write_new,
-};
+use super::mounts::{INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, write_new};
 use crate::Error;
 use crate::backend::VAULT;
 use crate::error::Step;
@@ -18,6 +16,7 @@ use crate::host::hostile::has_gone;
 use crate::host::mounts::mount_points;
 use crate::layer::Layer;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
+use crate::sys::files::type_of;
 
 pub(super) struct Covers {
     /// Where the writable grants are mounted.

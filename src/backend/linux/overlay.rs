@@ -8,10 +8,11 @@ use rustix::fs::{FileType, Mode};
 use rustix::io::Errno;
 
 use super::covers::Covers;
-use super::mounts::{INERT, file_system, locate, locate_source, type_of};
+use super::mounts::{INERT, file_system, locate, locate_source};
 use crate::Error;
 use crate::error::Step;
 use crate::plan::layout::{Cover, CoverKind, Overlay};
+use crate::sys::files::type_of;
 
 /// With none of these, a file of the lower layer can only ever show under its own path, so a cover
 /// there is all that it needs. `volatile` spares each launch a flush of the whole file system.

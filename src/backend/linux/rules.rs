@@ -10,11 +10,12 @@ use landlock::{
 };
 use rustix::fs::OFlags;
 
-use super::mounts::{locate, type_of};
+use super::mounts::locate;
 use crate::Error;
 use crate::error::Step;
 use crate::layer::Layer;
 use crate::plan::layout::{GrantKind, Layout};
+use crate::sys::files::type_of;
 
 /// Before this version, Landlock forbids every move between folders.
 const OLDEST: i32 = 2;

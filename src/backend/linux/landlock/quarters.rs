@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::hostile::remove_tree;
 use crate::host::resolve::{Link, follow_parent};
 use crate::plan::layout::{GeneratedFile, Grant, GrantKind};
-use crate::plan::unique_name;
+use crate::state::unique_name;
 
 pub(super) const HOSTS_SHARED_MEMORY: &str = "/dev/shm";
 pub(super) const SHARED_MEMORY: &str = "shm";

@@ -17,7 +17,7 @@ use super::super::files::{Files, creation_mode};
 use super::address::Name;
 use super::table::{Held, Table};
 use super::{blocks, start_connecting};
-use crate::plan::unique_name;
+use crate::state::unique_name;
 
 pub(super) struct Names {
     /// Put before each abstract name, which gives the jail names of its own.
