@@ -359,7 +359,7 @@ SECTIONS { .text.launch : { *(
 .text._ZN4core3ptr202drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..array..iter..IntoIter$LT$core..option..Option$LT$vis_jail..policy..origin..Sourced$LT$alloc..string..String$GT$$GT$$C$5_usize$GT$$GT$$GT$17h*
 .text._ZN4core3ptr221drop_in_place$LT$alloc..vec..Vec$LT$$LP$clap_builder..util..id..Id$C$clap_builder..builder..arg_predicate..ArgPredicate$C$core..option..Option$LT$alloc..vec..Vec$LT$clap_builder..builder..os_str..OsStr$GT$$GT$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr231drop_in_place$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..config..reader..Limiting$LT$vis_jail..config..reader..Grant$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..network..pattern..HostPattern$GT$$GT$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr244drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..path..PathBuf$C$vis_jail..plan..private..Needed$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..path..PathBuf$C$vis_jail..plan..private..Needed$RP$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr244drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..path..PathBuf$C$vis_jail..plan..furnish..Needed$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..path..PathBuf$C$vis_jail..plan..furnish..Needed$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr250drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..ffi..os_str..OsString$C$std..ffi..os_str..OsString$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..ffi..os_str..OsString$C$std..ffi..os_str..OsString$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr280drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..path..PathBuf$C$core..option..Option$LT$alloc..string..String$GT$$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..path..PathBuf$C$core..option..Option$LT$alloc..string..String$GT$$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr340drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..filter_map..FilterMap$LT$core..slice..iter..Iter$LT$alloc..string..String$GT$$C$vis_jail..plan..profiles..paths..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..vec..Vec$LT$std..path..PathBuf$GT$$C$vis_jail..plan..profiles..paths..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -571,7 +571,7 @@ SECTIONS { .text.launch : { *(
 .text._ZN61_$LT$$u5b$V$u5d$$u20$as$u20$alloc..slice..Concat$LT$T$GT$$GT$6concat17h*
 .text._ZN66_$LT$T$u20$as$u20$alloc..ffi..c_str..CString..new..SpecNewImpl$GT$13spec_new_impl17h*
 .text._ZN66_$LT$alloc..borrow..Cow$LT$B$GT$$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN66_$LT$vis_jail..run..What$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
+.text._ZN70_$LT$vis_jail..options..What$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN67_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN67_$LT$landlock..fs..AccessFs$u20$as$u20$landlock..access..Access$GT$8from_all17h*
 .text._ZN68_$LT$alloc..sync..Arc$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
@@ -599,13 +599,13 @@ SECTIONS { .text.launch : { *(
 .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$15possible_values17h*
 .text._ZN73_$LT$P$u20$as$u20$clap_builder..builder..value_parser..AnyValueParser$GT$7type_id17h*
 .text._ZN73_$LT$vis_jail..policy..origin..Origin$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
-.text._ZN73_$LT$vis_jail..run..JailOptions$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
+.text._ZN77_$LT$vis_jail..options..JailOptions$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN74_$LT$std..sync..mpmc..Sender$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN75_$LT$vis_jail..Frequent$u20$as$u20$clap_builder..derive..CommandFactory$GT$7command17h*
 .text._ZN75_$LT$vis_jail..Frequent$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
-.text._ZN75_$LT$vis_jail..run..BackendOption$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
+.text._ZN79_$LT$vis_jail..options..BackendOption$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN76_$LT$std..sync..mpmc..Receiver$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN76_$LT$vis_jail..run..What$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
+.text._ZN80_$LT$vis_jail..options..What$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
 .text._ZN78_$LT$vis_jail..report..ReportOptions$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
 .text._ZN79_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$vis_jail..config..reader..FromYaml$GT$4read17h*
 .text._ZN79_$LT$alloc..vec..drain..Drain$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
@@ -620,9 +620,9 @@ SECTIONS { .text.launch : { *(
 .text._ZN82_$LT$vis_jail..backend..linux..filter..Verdict$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN82_$LT$vis_jail..run..RunOptions$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
 .text._ZN83_$LT$granit_parser..input..str..StrInput$u20$as$u20$granit_parser..input..Input$GT$21skip_ws_to_eol_blanks17h*
-.text._ZN83_$LT$vis_jail..run..JailOptions$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
+.text._ZN87_$LT$vis_jail..options..JailOptions$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
 .text._ZN84_$LT$core..result..Result$LT$T$C$E$GT$$u20$as$u20$vis_jail..error..Step$LT$T$GT$$GT$4step17h*
-.text._ZN85_$LT$vis_jail..run..BackendOption$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
+.text._ZN89_$LT$vis_jail..options..BackendOption$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
 .text._ZN86_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN86_$LT$vis_jail..policy..network..pattern..HostPattern$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN87_$LT$I$u20$as$u20$core..iter..traits..iterator..Iterator..advance_by..SpecAdvanceBy$GT$15spec_advance_by17h*
@@ -635,8 +635,8 @@ SECTIONS { .text.launch : { *(
 .text._ZN8vis_jail11environment6dotenv6Parser4word17h*
 .text._ZN8vis_jail11environment8Resolver10undeclared17h*
 .text._ZN8vis_jail11environment8Resolver6dotenv17h*
-.text._ZN8vis_jail3run11JailOptions7builder17h*
-.text._ZN8vis_jail3run4What7command17h*
+.text._ZN8vis_jail7options11JailOptions7builder17h*
+.text._ZN8vis_jail7options4What7command17h*
 .text._ZN8vis_jail3sys5entry15forget_launcher17h*
 .text._ZN8vis_jail3sys5entry20become_init_if_asked17h*
 .text._ZN8vis_jail3sys5spawn5Child5start5enter17h*
@@ -724,7 +724,7 @@ SECTIONS { .text.launch : { *(
 .text._ZN8vis_jail4host7hostile7entries17h*
 .text._ZN8vis_jail4plan7private11folder_name17h*
 .text._ZN8vis_jail4plan7private14PrivateFolders2of17h*
-.text._ZN8vis_jail4plan7private7provide17h*
+.text._ZN8vis_jail4plan7furnish7provide17h*
 .text._ZN8vis_jail4host7resolve5Stamp2at17h*
 .text._ZN8vis_jail4host7resolve5Trail9is_absent17h*
 .text._ZN8vis_jail4host7resolve6follow17h*

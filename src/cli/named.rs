@@ -13,8 +13,8 @@ use vis_jail::named::Registry;
 use vis_jail::policy::Source;
 
 use crate::failure::{Failure, SETUP};
+use crate::options::{JailOptions, What};
 use crate::report::ReportOptions;
-use crate::run::{JailOptions, What};
 use crate::style;
 
 /// Start a named jail, whose commands share files, processes and loopback

@@ -1,14 +1,88 @@
-//! The flags that shape a policy. Every command that needs one has them.
+//! The flags that commands share: what to run, in which jail, and under which policy.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use vis_jail::config::{ConfigError, Loader, parse_variable};
 use vis_jail::policy::Policy;
 use vis_jail::policy::files::Access;
+use vis_jail::{Backend, Command, Jail, JailBuilder};
 
 use crate::failure::{Failure, SETUP, USAGE};
+use crate::report::Report;
 use crate::{style, trust};
+
+/// A command, or a script for the shell.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct What {
+    /// Run STRING with /bin/sh
+    #[arg(short = 'c', value_name = "STRING", allow_hyphen_values = true)]
+    script: Option<OsString>,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    words: Vec<OsString>,
+}
+
+impl What {
+    pub fn command(&self, jail: &Jail) -> Command {
+        let Some((program, arguments)) = self.words.split_first() else {
+            return jail.shell(self.script.as_deref().unwrap_or_default());
+        };
+        let mut command = jail.command(program);
+        command.args(arguments);
+        command
+    }
+}
+
+/// What every command that starts a jail takes.
+#[derive(clap::Args)]
+pub struct JailOptions {
+    #[command(flatten)]
+    backend: BackendOption,
+    /// Also report refused files, and the policy change that would allow them (slower)
+    #[arg(long)]
+    trace: bool,
+    /// Work on a private copy, which `draft diff` shows and `draft apply` lands
+    #[arg(long, value_name = "NAME")]
+    draft: Option<String>,
+    #[command(flatten)]
+    pub policy: PolicyOptions,
+}
+
+impl JailOptions {
+    pub fn builder(&self, report: &Report) -> Result<JailBuilder, Failure> {
+        let policy =
+            self.policy.load_for_run().inspect_err(|failure| report.not_started(failure))?;
+        let builder = Jail::builder(policy).backend(self.backend.chosen());
+        let builder = report.file().into_iter().fold(builder, JailBuilder::protect);
+        let builder = self.draft.iter().fold(builder, JailBuilder::draft);
+        Ok(builder.trace(self.trace).on_event(report.listener()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct BackendOption {
+    /// What confines the command; auto takes the first that can enforce the policy
+    #[arg(long, value_name = "NAME", value_parser = backend_names())]
+    backend: Option<Choice>,
+}
+
+impl BackendOption {
+    pub fn chosen(&self) -> Option<Backend> {
+        self.backend.and_then(|choice| choice.0)
+    }
+}
+
+/// A backend, or `auto`.
+#[derive(Clone, Copy)]
+struct Choice(Option<Backend>);
+
+fn backend_names() -> impl TypedValueParser<Value = Choice> {
+    let names = ["auto"].into_iter().chain(Backend::ALL.iter().map(|backend| backend.name()));
+    PossibleValuesParser::new(names).map(|name| Choice(name.parse().ok()))
+}
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Policy")]

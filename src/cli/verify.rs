@@ -5,8 +5,7 @@ use std::process::ExitCode;
 use vis_jail::verify::{Finding, Harness, Outcome, Report};
 
 use crate::failure::Failure;
-use crate::options::PolicyOptions;
-use crate::run::BackendOption;
+use crate::options::{BackendOption, PolicyOptions};
 use crate::style::{self, BAD, FAINT, GOOD, NOTE, STRONG, paint};
 
 /// Probe the policy from inside a real jail

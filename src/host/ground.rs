@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::resolve::{Trail, follow};
-use crate::policy::Launcher;
+use crate::error::{Error, Step};
+use crate::policy::{Launcher, Policy};
 use crate::state::replace_file;
 
 /// For each entry: `n` or `d`, the path, and a NUL. Appending is atomic, so launches need no lock.
@@ -116,4 +117,11 @@ fn joined<'a>(entries: impl Iterator<Item = Entry<'a>>) -> Vec<u8> {
         [if derived { b"d" } else { b"n" }, path.as_os_str().as_bytes(), b"\0"].concat()
     };
     entries.flat_map(bytes).collect()
+}
+
+/// Trusts the links in a place again, which a jail could once write. Tells whether one could.
+pub fn forget_writable(policy: &Policy, place: &Path) -> Result<bool, Error> {
+    let ground = Ground::of(&policy.launcher);
+    let place = follow(&policy.launcher.start_dir.join(place)).real;
+    ground.forget(&place).step(|| "update the record of writable places")
 }

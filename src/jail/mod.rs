@@ -9,6 +9,7 @@ mod exit;
 mod foreground;
 mod host;
 pub mod named;
+mod pty;
 mod stdio;
 
 use std::ffi::OsStr;
@@ -28,7 +29,8 @@ pub use self::command::Command;
 use self::command::Invocation;
 pub use self::exit::{Cause, Exit};
 pub use self::foreground::Foreground;
-pub use self::stdio::{Pty, Stdio};
+pub use self::pty::Pty;
+pub use self::stdio::Stdio;
 use crate::error::Step;
 use crate::events::Event;
 use crate::policy::Policy;

@@ -8,6 +8,7 @@ pub(crate) mod content;
 mod covers;
 mod deny_lists;
 pub(crate) mod draft;
+mod furnish;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 pub(crate) mod git;
@@ -31,7 +32,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-pub use private::{clean, forget_writable};
+pub use crate::host::ground::forget_writable;
+pub use private::clean;
 pub use verdict::{Action, Verdict, why};
 pub(crate) use watch::{Enforcer, Watch};
 
@@ -207,7 +209,7 @@ impl Plan {
 
     /// Makes the mount points in a layout's private folders, which may be a draft's.
     pub(crate) fn furnish(&self, layout: &Layout) -> Result<(), Error> {
-        private::furnish(layout, |path| !self.files.contains(path))
+        furnish::furnish(layout, |path| !self.files.contains(path))
     }
 }
 

@@ -1,19 +1,12 @@
 //! The private home and temp folder: where they are kept, their lock, and their removal.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode};
-use rustix::io::Errno;
-
-use super::layout::{GrantKind, Layout};
 use crate::error::{Error, Step};
-use crate::host::ground::Ground;
-use crate::host::hostile;
-use crate::host::resolve::{self, kind_of};
+use crate::host::{hostile, resolve};
 use crate::policy::Policy;
 use crate::state::{folder_name, make_folder};
 
@@ -64,81 +57,6 @@ impl PrivateFolders {
     }
 }
 
-#[derive(PartialEq)]
-enum Needed<'a> {
-    Folder,
-    File,
-    Link(&'a Path),
-}
-
-/// Makes the mount points and links in the private folders. Whatever an earlier jail left in
-/// their way is moved aside, so that it can neither redirect nor stop this one.
-pub(super) fn furnish(layout: &Layout, is_folder: impl Fn(&Path) -> bool) -> Result<(), Error> {
-    let private = || layout.grants.iter().filter(|grant| grant.kind == GrantKind::Private);
-    let grants = layout.grants.iter().map(|grant| {
-        let folder = grant.kind == GrantKind::Private || is_folder(&grant.target);
-        (&grant.target, if folder { Needed::Folder } else { Needed::File })
-    });
-    let links = layout.links.iter().map(|link| (&link.path, Needed::Link(&link.points_to)));
-    let files = layout.generated.iter().map(|file| (&file.path, Needed::File));
-
-    let mut needs: BTreeMap<_, _> =
-        private().map(|it| (it.source.clone(), Needed::Folder)).collect();
-    for (path, needed) in grants.chain(links).chain(files) {
-        let around = path.parent().and_then(|parent| layout.grant_above(parent));
-        let around = around.and_then(|it| Some((it, path.strip_prefix(&it.target).ok()?)));
-        if let Some((grant, inside)) = around.filter(|(grant, _)| grant.kind == GrantKind::Private)
-        {
-            let above = inside.ancestors().skip(1).filter(|it| it != &Path::new(""));
-            needs.extend(above.map(|folder| (grant.source.join(folder), Needed::Folder)));
-            needs.insert(grant.source.join(inside), needed);
-        }
-    }
-    needs.iter().try_for_each(|(path, needed)| {
-        provide(path, needed).step(|| format!("prepare {}", path.display()))
-    })
-}
-
-fn provide(path: &Path, needed: &Needed) -> io::Result<()> {
-    let found = rustix::fs::lstat(path).ok();
-    let kind = found.as_ref().map(kind_of);
-    match (needed, kind) {
-        (Needed::Folder, Some(FileType::Directory)) => {
-            let usable = found.is_some_and(|stat| stat.st_mode & 0o700 == 0o700);
-            return if usable { Ok(()) } else { hostile::unlock(path) };
-        }
-        (Needed::File, Some(FileType::RegularFile)) => return Ok(()),
-        (Needed::Link(to), Some(FileType::Symlink))
-            if path.read_link().is_ok_and(|it| it == *to) =>
-        {
-            return Ok(());
-        }
-        _ => {}
-    }
-    let (parent, name) = hostile::open_parent(path)?;
-    let cleared = match kind {
-        None => Ok(()),
-        Some(FileType::Symlink) => {
-            rustix::fs::unlinkat(&parent, name, AtFlags::empty()).map_err(Into::into)
-        }
-        Some(_) => hostile::move_aside(path).map(drop),
-    };
-    // Another launch of the same project may be doing the same.
-    cleared.or_else(
-        |error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) },
-    )?;
-    let made = match needed {
-        Needed::Folder => rustix::fs::mkdirat(&parent, name, Mode::RWXU),
-        Needed::Link(to) => rustix::fs::symlinkat(*to, &parent, name),
-        Needed::File => {
-            let flags =
-                rustix::fs::OFlags::CREATE | rustix::fs::OFlags::EXCL | rustix::fs::OFlags::CLOEXEC;
-            rustix::fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR).map(drop)
-        }
-    };
-    Ok(made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })?)
-}
-
 /// Removes the project's private home and temp folder, or under `--home` that shared home alone.
 /// Gives the folder that was removed, if there was one. It is refused while a jail uses them.
 pub fn clean(policy: &Policy) -> Result<Option<PathBuf>, Error> {
@@ -153,11 +71,4 @@ pub fn clean(policy: &Policy) -> Result<Option<PathBuf>, Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.step(|| format!("remove {}", folder.display())).map(|()| Some(folder)),
     }
-}
-
-/// Trusts the links in a place again, which a jail could once write. Tells whether one could.
-pub fn forget_writable(policy: &Policy, place: &Path) -> Result<bool, Error> {
-    let ground = Ground::of(&policy.launcher);
-    let place = resolve::follow(&policy.launcher.start_dir.join(place)).real;
-    ground.forget(&place).step(|| "update the record of writable places")
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::AtFlags;
 
 use super::layout::{GeneratedFile, Grant, GrantKind, Layout};
-use super::{Plan, private};
+use super::{Plan, furnish};
 use crate::error::{Error, Step};
 use crate::host::resolve::Link;
 use crate::host::{hostile, resolve};
@@ -109,7 +109,7 @@ impl Plan {
 impl Relocation {
     /// Makes the folders, links and copies. The plan must have been prepared.
     pub(crate) fn furnish(&self) -> Result<(), Error> {
-        private::furnish(&self.furniture, |_| true)?;
+        furnish::furnish(&self.furniture, |_| true)?;
         let mut copies = self.furniture.generated.iter();
         copies.try_for_each(|file| renew(file).step(|| format!("write {}", file.path.display())))
     }
