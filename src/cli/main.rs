@@ -106,7 +106,7 @@ fn run() -> Result<ExitCode, Failure> {
         foreground = Foreground::claim()?;
         let mut words = std::env::args_os().take_while(|word| word != "--");
         let backend = words.find(|word| word == "--backend").and_then(|_| words.next());
-        foreground.start_early_for(backend.and_then(|name| name.to_str()?.parse().ok()));
+        foreground.start_early(backend.and_then(|name| name.to_str()?.parse().ok()));
     }
     let parsed = match name == "run" {
         true => Frequent::try_parse().map(Command::Frequent),

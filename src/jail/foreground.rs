@@ -31,16 +31,12 @@ impl Foreground {
         Ok(Self { front: splits.then(Front::split_off).transpose()?, head_start: None })
     }
 
-    /// Starts making the default backend's namespaces, so that loading the policy overlaps it.
+    /// Starts making a backend's namespaces, so that loading the policy overlaps it. Name the one
+    /// that the jail is likely to be given, or none for the default. A wrong guess only costs time.
     ///
     /// The jail's init is then a fork of this process. It erases the environment and the
     /// arguments, so call this before anything secret has been read or copied.
-    pub fn start_early(&mut self) {
-        self.start_early_for(None);
-    }
-
-    /// The same, for the backend that the jail is likely to be given. A wrong guess only costs time.
-    pub fn start_early_for(&mut self, backend: Option<Backend>) {
+    pub fn start_early(&mut self, backend: Option<Backend>) {
         let can_fork = crate::sys::process::has_one_thread();
         self.head_start = can_fork.then(|| backend::head_start(backend)).flatten();
     }

@@ -72,7 +72,7 @@ impl PathPattern {
     }
 
     /// Whether it starts with `!`, and so excepts from its own list.
-    pub fn is_exception(&self) -> bool {
+    pub(crate) fn is_exception(&self) -> bool {
         self.exception
     }
 

@@ -4,8 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// What kind of place an IP address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum AddressClass {
+pub(crate) enum AddressClass {
     /// The internet. The documentation ranges count as public.
     Public,
     /// RFC 1918, carrier-grade NAT, unique local, site-local and benchmarking ranges.
@@ -26,7 +25,7 @@ const UNSPECIFIED: AddressClass = Forbidden("the unspecified address");
 
 impl AddressClass {
     /// Classifies an address. IPv4 inside IPv6 is judged as its IPv4.
-    pub fn of(address: IpAddr) -> Self {
+    pub(crate) fn of(address: IpAddr) -> Self {
         match unwrapped(address) {
             IpAddr::V4(address) => Self::of_v4(address),
             IpAddr::V6(address) => Self::of_v6(address),

@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 
-use super::address::unwrapped;
+use super::address::{AddressClass, unwrapped};
 use super::path::NormalPath;
 use super::pattern::Hosts;
 use super::verdict::Ground;
-use super::{AddressClass, Host, HostPattern, NetworkPolicy, Rule, Target, Verdict};
+use super::{Host, HostPattern, NetworkPolicy, Rule, Target, Verdict};
 use crate::policy::Sourced;
 
 impl NetworkPolicy {
-    /// Whether a connection to the target may be tried. A name still needs
-    /// [`decide_address`](Self::decide_address) for each answer to its lookup.
+    /// Whether a connection to the target may be tried. For a name, the jail also checks each
+    /// address that its lookup gives.
     ///
     /// `own` holds this machine's addresses.
     pub fn decide<'a>(&'a self, target: &'a Target, own: &[IpAddr]) -> Verdict<'a> {
@@ -19,7 +19,7 @@ impl NetworkPolicy {
     }
 
     /// Whether a name may be looked up, which is so if some port of it may be reached.
-    pub fn decide_lookup<'a>(&'a self, host: &'a Host) -> Verdict<'a> {
+    pub(crate) fn decide_lookup<'a>(&'a self, host: &'a Host) -> Verdict<'a> {
         let listed = self.allowed().iter().filter(|entry| entry.value.hosts.contains(host));
         let rules = self.rules.iter().filter(|rule| rule.value.host.hosts.contains(host));
         let ruled =
@@ -33,7 +33,7 @@ impl NetworkPolicy {
     }
 
     /// The refusal, if an allowed name may not be dialled at this address.
-    pub fn decide_address<'a>(
+    pub(crate) fn decide_address<'a>(
         &'a self,
         target: &'a Target,
         address: IpAddr,
@@ -86,7 +86,7 @@ impl NetworkPolicy {
     }
 
     /// Whether `exclude_domains` keeps the target from being decrypted.
-    pub fn excludes(&self, target: &Target) -> bool {
+    pub(crate) fn excludes(&self, target: &Target) -> bool {
         self.is_excluded(&target.host, target.port)
     }
 

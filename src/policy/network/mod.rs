@@ -11,7 +11,6 @@ mod tests;
 mod verdict;
 mod widen;
 
-pub use address::AddressClass;
 pub use host::{Host, Target};
 pub use pattern::HostPattern;
 pub use rule::{Access, Method, RequestPattern, Rule};
@@ -66,7 +65,7 @@ impl NetworkPolicy {
     }
 
     /// The `exclude_domains` entry that covers all of these hosts.
-    pub fn exclusion_of(&self, hosts: &HostPattern) -> Option<&Sourced<HostPattern>> {
+    pub(crate) fn exclusion_of(&self, hosts: &HostPattern) -> Option<&Sourced<HostPattern>> {
         self.exclude_domains.iter().find(|excluded| excluded.value.covers(hosts))
     }
 

@@ -47,7 +47,7 @@ impl<'a> Verdict<'a> {
     }
 
     /// Whether all that stands in the way is that no list names the host.
-    pub fn is_undecided(&self) -> bool {
+    pub(crate) fn is_undecided(&self) -> bool {
         matches!(self.ground, Ground::Unlisted)
     }
 
