@@ -712,8 +712,8 @@ SECTIONS { .text.launch : { *(
 .text._ZN8vis_jail4plan6guards7Sources17as_the_user_names17h*
 .text._ZN8vis_jail4plan6guards7Sources6guards17h*
 .text._ZN8vis_jail4plan6guards7Sources9is_lifted17h*
-.text._ZN8vis_jail4plan6layout1_86_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$vis_jail..host..resolve..Link$GT$9serialize17h*
-.text._ZN8vis_jail4plan6layout1_87_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$vis_jail..host..resolve..Link$GT$11deserialize17h*
+.text._ZN8vis_jail4host7resolve1_86_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$vis_jail..host..resolve..Link$GT$9serialize17h*
+.text._ZN8vis_jail4host7resolve1_87_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$vis_jail..host..resolve..Link$GT$11deserialize17h*
 .text._ZN8vis_jail4plan6layout6Layout13overlay_above17h*
 .text._ZN8vis_jail4plan6survey6Survey12set_variable17h*
 .text._ZN8vis_jail4plan6survey6Survey5grant17h*
