@@ -13,9 +13,11 @@ use super::{apply, disk, git, settle, terms};
 use crate::Error;
 use crate::error::Step;
 use crate::events::Observer;
+use crate::host::hostile;
+use crate::host::mounts::mount_points;
+use crate::host::resolve::Stamp;
 use crate::plan::Plan;
 use crate::plan::layout::{Drafted, GrantKind, Layout, Overlay};
-use crate::plan::resolve::Stamp;
 use crate::policy::Policy;
 use crate::policy::files::DraftMode;
 use crate::state::folder_name;
@@ -125,7 +127,7 @@ impl Session {
         // A volatile mount leaves a mark in there that refuses the next one.
         let ready = match disk::create_folder(&work) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                disk::remove_tree(&work.join("work"))
+                hostile::remove_tree(&work.join("work"))
             }
             made => made,
         };
@@ -144,7 +146,7 @@ impl Session {
                 return Ok(());
             }
             let (host, copy) = (disk::open_file(root)?, self.folder.path.join("copy"));
-            disk::remove_tree(&copy)?;
+            hostile::remove_tree(&copy)?;
             let file = disk::create_file(&copy)?;
             disk::copy(&host, &file)?;
             file.set_permissions(host.metadata()?.permissions())?;
@@ -249,9 +251,6 @@ impl Drop for Session {
 
 /// A mount of the host under one of these folders. The kernel lets no user look beneath it.
 fn mount_inside(folders: &[PathBuf]) -> Option<PathBuf> {
-    let table = std::fs::read("/proc/self/mountinfo").ok()?;
-    let table = String::from_utf8_lossy(&table);
-    let points = table.lines().filter_map(|line| line.split(' ').nth(4));
-    let mut points = points.map(|point| PathBuf::from(point.replace(r"\040", " ")));
+    let mut points = mount_points().ok()?.into_iter();
     points.find(|point| folders.iter().any(|folder| point != folder && point.starts_with(folder)))
 }

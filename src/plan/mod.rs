@@ -8,19 +8,17 @@ pub(crate) mod content;
 mod covers;
 mod deny_lists;
 pub(crate) mod draft;
+mod furnish;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 pub(crate) mod git;
-pub(crate) mod ground;
 pub(crate) mod guards;
 mod hard_links;
-pub(crate) mod hostile;
 mod keychain;
 pub(crate) mod layout;
 mod private;
 pub mod profiles;
 pub(crate) mod relocate;
-pub(crate) mod resolve;
 mod roots;
 mod scan;
 mod survey;
@@ -34,26 +32,24 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-#[cfg(target_os = "linux")]
-pub(crate) use private::remove_tree;
-pub use private::{clean, forget_writable};
+pub use crate::host::ground::forget_writable;
+pub use private::clean;
 pub use verdict::{Action, Verdict, why};
 pub(crate) use watch::{Enforcer, Watch};
 
 use crate::error::{Error, Step};
 use crate::events::Observer;
+use crate::host::ground::Ground;
+use crate::host::resolve::Link;
 use crate::policy::Policy;
 use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;
 use crate::policy::files::rules::{Cause, FileRules, Supply};
 use crate::state::replace_file;
-#[cfg(target_os = "linux")]
-pub(crate) use crate::state::unique_name;
 use covers::Wanted;
-use ground::Ground;
 use guards::{Guard, Guards, Response, Sources};
 use keychain::Relay;
-use layout::{CoverKind, GeneratedFile, Grant, GrantKind, Layout, Link};
+use layout::{CoverKind, GeneratedFile, Grant, GrantKind, Layout};
 use private::PrivateFolders;
 use survey::Survey;
 
@@ -213,7 +209,7 @@ impl Plan {
 
     /// Makes the mount points in a layout's private folders, which may be a draft's.
     pub(crate) fn furnish(&self, layout: &Layout) -> Result<(), Error> {
-        private::furnish(layout, |path| !self.files.contains(path))
+        furnish::furnish(layout, |path| !self.files.contains(path))
     }
 }
 

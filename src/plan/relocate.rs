@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 
-use super::layout::{GeneratedFile, Grant, GrantKind, Layout, Link};
-use super::{Plan, hostile, private, resolve};
+use super::layout::{GeneratedFile, Grant, GrantKind, Layout};
+use super::{Plan, furnish};
 use crate::error::{Error, Step};
+use crate::host::resolve::Link;
+use crate::host::{hostile, resolve};
 use crate::policy::environment::Variables;
 use crate::state::unique_name;
 
@@ -107,7 +109,7 @@ impl Plan {
 impl Relocation {
     /// Makes the folders, links and copies. The plan must have been prepared.
     pub(crate) fn furnish(&self) -> Result<(), Error> {
-        private::furnish(&self.furniture, |_| true)?;
+        furnish::furnish(&self.furniture, |_| true)?;
         let mut copies = self.furniture.generated.iter();
         copies.try_for_each(|file| renew(file).step(|| format!("write {}", file.path.display())))
     }

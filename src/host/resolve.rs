@@ -7,11 +7,18 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
-use super::layout::Link;
+/// As many links as the kernel follows.
+pub(crate) const MOST_LINKS: usize = 40;
 
-/// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    #[serde(with = "crate::text::path_bytes")]
+    pub path: PathBuf,
+    #[serde(with = "crate::text::path_bytes")]
+    pub points_to: PathBuf,
+}
 
 /// Where a path leads.
 #[derive(Clone, Debug)]
@@ -120,6 +127,12 @@ impl Resolver {
 /// Follows a single path, with nothing remembered.
 pub(crate) fn follow(path: &Path) -> Trail {
     Resolver::default().follow(path)
+}
+
+/// The same place, with no link before its last name.
+pub(crate) fn follow_parent(path: &Path) -> PathBuf {
+    let split = path.parent().zip(path.file_name());
+    split.map_or_else(|| path.into(), |(parent, name)| follow(parent).real.join(name))
 }
 
 /// Takes `..` out of a path whose leading folders are real.
