@@ -60,23 +60,37 @@ impl IpcKind {
     }
 
     pub(crate) fn remove(self, id: c_int) -> Result<()> {
-        self.control(id, libc::IPC_RMID)
+        self.control(id, libc::IPC_RMID, &[])
     }
 
     pub(crate) fn exists(self, id: c_int) -> bool {
-        !matches!(self.control(id, libc::IPC_STAT), Err(Errno::INVAL | Errno::IDRM))
+        !matches!(self.control(id, libc::IPC_STAT, &[]), Err(Errno::INVAL | Errno::IDRM))
+    }
+
+    /// The size of its status, which starts with an `ipc_perm`.
+    pub(crate) fn status_size(self) -> usize {
+        match self {
+            Self::Memory => size_of::<libc::shmid_ds>(),
+            Self::Semaphores => size_of::<libc::semid_ds>(),
+            Self::Queue => size_of::<libc::msqid_ds>(),
+        }
+    }
+
+    pub(crate) fn set(self, id: c_int, status: &[u8]) -> Result<()> {
+        self.control(id, libc::IPC_SET, status)
     }
 
     /// Whether a control command is about the object with its id. Others list the host's.
     pub(crate) fn names_one_object(self, command: c_int) -> bool {
-        [libc::IPC_STAT, libc::IPC_SET].contains(&command)
+        command == libc::IPC_STAT
             || self == Self::Semaphores && (libc::GETPID..=libc::SETALL).contains(&command)
     }
 
-    fn control(self, id: c_int, command: c_int) -> Result<()> {
-        let mut status = [0_u64; 32];
+    fn control(self, id: c_int, command: c_int, given: &[u8]) -> Result<()> {
+        let mut status = [0_u8; 256];
+        status[..given.len()].copy_from_slice(given);
         let status = status.as_mut_ptr();
-        // SAFETY: the two commands used here write at most a status, which is smaller than this.
+        // SAFETY: the commands used here touch at most a status, which is smaller than this.
         check(unsafe {
             match self {
                 Self::Memory => libc::shmctl(id, command, status.cast()),

@@ -85,7 +85,34 @@ print(id)"#;
     let own = project.jailed(&python(&project, program)).ok().to_owned();
     assert!(!project.unjailed(&format!("ipcrm -m {own}")).status.success());
     project.contained(&python(&project, &format!("assert libc.shmat({hosts}, None, 0) != -1")));
+    let set = format!(
+        "s = struct.pack('iI12xH90x', 0, os.getuid(), 0o666)\nassert libc.shmctl({hosts}, 1, s) == 0"
+    );
+    project.contained(&python(&project, &set));
     project.contained(&format!("ipcrm -m {hosts}"));
+}
+
+#[test]
+fn a_system_v_object_cannot_be_opened_to_other_users() {
+    let project = project();
+    let program = r#"
+REMOVE, SET, STAT = range(3)
+for id, control in [
+    (libc.shmget(0, 4096, 0o600), libc.shmctl),
+    (libc.msgget(0, 0o600), libc.msgctl),
+    (libc.semget(0, 1, 0o600), lambda id, *rest: libc.semctl(id, 0, *rest)),
+]:
+    status = ctypes.create_string_buffer(256)
+    for place, value in (20, 0o466), (4, os.getuid() + 1):
+        assert control(id, STAT, status) == 0
+        struct.pack_into("I", status, place, value)
+        control(id, SET, status)
+    assert control(id, STAT, status) == 0 and control(id, REMOVE, None) == 0
+    owner, mode = struct.unpack_from("4xI12xH", status)
+    print(oct(mode), owner == os.getuid())"#;
+    let script = python(&project, program);
+    assert_eq!(project.jailed(&script).ok(), ["0o400 True"; 3].join("\n"));
+    assert_eq!(project.unjailed(&script).ok().matches("0o466").count(), 3);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! System V shared memory, semaphores and queues, kept apart from the host's.
 //!
 //! The broker makes each object with no key and keeps the jail's keys itself. The other calls
-//! name an object in a register, so they continue if it is the jail's own.
+//! name an object in a register, so most continue if it is the jail's own.
 
 use std::collections::HashMap;
+use std::mem::offset_of;
 
 use libc::*;
 use rustix::io::{Errno, Result};
@@ -17,6 +18,9 @@ pub(super) const CALLS: &[c_long] = &[
     SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
     SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl,
 ];
+
+/// The bits of a mode that would let the host's other users in.
+const OTHER_USERS: u8 = 0o077;
 
 /// Whatever is left is removed when it is dropped.
 #[derive(Default)]
@@ -55,6 +59,7 @@ impl Ipc {
                 self.forget_the_removed();
                 Ok(DONE)
             }
+            Some(IPC_SET) => set(caller, kind, first).map(|()| DONE),
             Some(command) if !kind.names_one_object(command) => Err(Errno::INVAL),
             _ if !kind.exists(first) => Err(Errno::INVAL),
             _ => Ok(Answer::Continue),
@@ -74,8 +79,7 @@ impl Ipc {
                 None => {}
             }
         }
-        // Other users of the host get no access.
-        let id = kind.make(size, flags & !0o077)?;
+        let id = kind.make(size, flags & !c_int::from(OTHER_USERS))?;
         self.objects.insert((kind, id), Object { key, size });
         Ok(Answer::Value(id.into()))
     }
@@ -90,4 +94,17 @@ impl Drop for Ipc {
     fn drop(&mut self) {
         self.objects.keys().for_each(|(kind, id)| _ = kind.remove(*id));
     }
+}
+
+/// The new owner and mode are in memory, and neither may open the object to another user.
+fn set(caller: &Caller, kind: IpcKind, id: c_int) -> Result<()> {
+    let address = caller.word(if kind == IpcKind::Semaphores { 3 } else { 2 });
+    let mut status = caller.bytes(address, kind.status_size())?;
+    let user = rustix::process::geteuid().as_raw().to_ne_bytes();
+    if !status[offset_of!(ipc_perm, uid)..].starts_with(&user) {
+        return Err(Errno::PERM);
+    }
+    // The lowest byte comes first.
+    status[offset_of!(ipc_perm, mode)] &= !OTHER_USERS;
+    kind.set(id, &status)
 }
