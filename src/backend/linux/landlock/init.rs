@@ -22,7 +22,7 @@ use super::liaison::Launcher;
 use super::processes::Processes;
 use super::quarters::Quarters;
 use super::reads::Reads;
-use super::sockets::Sockets;
+use super::sockets::{Sockets, backstop};
 use super::{Brief, GIVE_NAMESPACES, calls};
 use crate::Error;
 use crate::backend::linux::init::drop_capabilities;
@@ -204,6 +204,7 @@ fn supervise(
         tree::adopt_orphans().step(|| "adopt orphans")?;
         let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
         raise_open_files_limit();
+        backstop::enforce()?;
         let listener = calls::filter(processes, setup.trace).install_for_broker()?;
         wait()?;
         rules.enforce()?;

@@ -5,6 +5,7 @@
 //! could name a peer in every message, so it is made mute, and the broker sends in its place.
 
 mod address;
+pub(super) mod backstop;
 mod datagram;
 mod ports;
 mod stamp;
