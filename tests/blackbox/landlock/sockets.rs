@@ -154,6 +154,29 @@ assert socket.create_server(free).getsockname() == free"#,
 }
 
 #[test]
+fn both_ends_of_a_connection_have_the_port_that_was_named() {
+    let project = project();
+    let program = format!(
+        r#"
+servers = []
+for port, family, bound, host in [({}, socket.AF_INET, "", "127.0.0.1"), ({}, socket.AF_INET6, "::1", "::1"),
+                                  ({}, socket.AF_INET6, "::", "::ffff:127.0.0.1")]:
+    servers.append(socket.create_server((bound, port), family=family, dualstack_ipv6=bound == "::"))
+    client = socket.create_connection((host, port))
+    served = servers[-1].accept()[0]
+    assert client.getsockname() == served.getpeername()
+    print(served.getsockname(), client.getpeername())
+    client.close(); served.recv(1)
+    print(served.getsockname())"#,
+        hosts::unique(),
+        hosts::unique(),
+        hosts::unique()
+    );
+    let script = python(&project, &program);
+    assert_eq!(project.jailed(&script).ok(), project.unjailed(&script).ok());
+}
+
+#[test]
 fn a_server_is_not_reachable_from_other_machines() {
     let project = project();
     let program = r#"

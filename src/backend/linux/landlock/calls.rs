@@ -91,7 +91,8 @@ fn hold_files(filter: &mut Filter) {
 }
 
 fn hold_sockets(filter: &mut Filter) {
-    filter.set(&[SYS_socket, SYS_bind, SYS_connect, SYS_listen, SYS_getsockname], &Notify);
+    filter.set(&[SYS_socket, SYS_bind, SYS_connect, SYS_listen], &Notify);
+    filter.set(&[SYS_getsockname, SYS_getpeername], &Notify);
     let pair = |kind: c_int| {
         (vec![Is(0, AF_UNIX as u32), Masked(1, TYPE_BITS as u32, kind as u32)], Allow)
     };

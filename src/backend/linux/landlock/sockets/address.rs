@@ -49,7 +49,7 @@ impl Address {
     }
 }
 
-/// Answers `getsockname`, whose arguments are a buffer and its length.
+/// Answers `getsockname` or `getpeername`, whose arguments are a buffer and its length.
 pub(super) fn store(caller: &Caller, address: SocketAddr) -> Result<()> {
     let (family, rest) = match address.ip() {
         IpAddr::V4(host) => (libc::AF_INET, [&host.octets()[..], &[0; 8]].concat()),

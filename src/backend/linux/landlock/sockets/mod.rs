@@ -6,6 +6,7 @@
 
 mod address;
 pub(super) mod backstop;
+mod connections;
 mod datagram;
 mod ports;
 mod stamp;
@@ -23,6 +24,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::Pid;
 
 use self::address::Address;
+use self::connections::End;
 use self::table::{Held, Kind, Table};
 use super::broker::{Answer, DONE};
 use super::caller::Caller;
@@ -38,6 +40,7 @@ pub(super) const CALLS: &[c_long] = &[
     SYS_connect,
     SYS_listen,
     SYS_getsockname,
+    SYS_getpeername,
     SYS_sendto,
     SYS_sendmsg,
     SYS_sendmmsg,
@@ -81,8 +84,9 @@ impl Sockets {
             return self.make(caller);
         } else if number == SYS_socketpair {
             return self.make_pair(caller);
-        } else if number == SYS_getsockname {
-            return Ok(self.tell_address(caller).unwrap_or(Answer::Continue));
+        } else if number == SYS_getsockname || number == SYS_getpeername {
+            let end = if number == SYS_getsockname { End::Own } else { End::Peer };
+            return Ok(self.tell_address(caller, end).unwrap_or(Answer::Continue));
         }
         let sends = [SYS_sendto, SYS_sendmsg, SYS_sendmmsg].contains(&number);
         let held = self.table.find(caller);
@@ -211,9 +215,9 @@ impl Sockets {
     }
 
     /// Gives nothing if the kernel's own answer is right.
-    fn tell_address(&self, caller: &Caller) -> Option<Answer> {
+    fn tell_address(&self, caller: &Caller, end: End) -> Option<Answer> {
         let inode = self.ports.translates_any().then(|| table::inode_of(caller))?.ok()?;
-        address::store(caller, self.ports.believed(inode)?).ok().map(|()| DONE)
+        address::store(caller, self.ports.believed(caller, inode, end)?).ok().map(|()| DONE)
     }
 
     fn listen(&mut self, held: &Held, backlog: i32) -> Result<Answer> {

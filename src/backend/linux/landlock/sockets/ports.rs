@@ -2,7 +2,7 @@
 //!
 //! A port that a command names is bound as another, which the kernel chooses. So jails collide
 //! neither with each other nor with the host, and none can take a port that the host's programs
-//! expect a service on. The broker translates in `connect` and `getsockname`.
+//! expect a service on. The broker translates in `connect`, `getsockname` and `getpeername`.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -11,6 +11,8 @@ use std::os::fd::OwnedFd;
 use rustix::io::Result;
 use rustix::net::{self, sockopt};
 
+use super::super::caller::Caller;
+use super::connections::{self, End};
 use super::table::{Held, Kind, Table};
 use super::tcp::local_address;
 use crate::sys::open_sockets::OpenSockets;
@@ -94,8 +96,16 @@ impl Ports {
         !self.believed.is_empty()
     }
 
-    pub(super) fn believed(&self, inode: u64) -> Option<SocketAddr> {
-        self.believed.get(&inode).copied()
+    /// One end of the caller's socket, if its port is one that the jail knows as another.
+    pub(super) fn believed(&self, caller: &Caller, inode: u64, end: End) -> Option<SocketAddr> {
+        if let (End::Own, Some(address)) = (end, self.believed.get(&inode)) {
+            return Some(*address);
+        }
+        // The broker never sees a socket that was accepted.
+        let only = self.real.values().next().filter(|_| self.real.len() == 1);
+        let address = connections::address(caller, inode, end, only.copied().unwrap_or(0))?;
+        let (named, _) = self.real.iter().find(|(_, real)| **real == address.port())?;
+        Some(at_port(address, *named))
     }
 
     pub(super) fn forget_the_closed(&mut self, table: &Table) {
