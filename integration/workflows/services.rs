@@ -31,9 +31,9 @@ fn postgres_runs_inside(project: &Project) {
     let script = format!(
         "PATH=$(ls -d /usr/lib/postgresql/*/bin | tail -1):$PATH; export PGDATA=data PGPORT={port} PGHOST=$(mktemp -d)
         (initdb --no-sync --auth=trust; pg_ctl start -o \"-F -k $PGHOST\") >&2
-        psql -Atc 'select 6 * 7' postgres; psql -h localhost -Atc 'select inet_server_addr() is not null' postgres; pg_ctl stop >&2"
+        psql -Atc 'select 6 * 7' postgres; psql -h localhost -Atc 'select inet_server_port()' postgres; pg_ctl stop >&2"
     );
-    assert_eq!(work(project, &script), "42\nt");
+    assert_eq!(work(project, &script), format!("42\n{port}"));
 }
 
 fn redis_on_the_host_is_reached_by_its_port(project: &Project) {
