@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use super::hosts::restricted;
 use super::{project, python};
-use crate::rig::{Finish, eventually};
+use crate::rig::{Background, Finish, eventually};
 
 /// Each prints whether it was allowed. `SIGURG` is ignored by default.
 const ROUTES: &str = r#"
@@ -126,7 +126,7 @@ fn a_command_that_outlives_the_init_cannot_take_the_brokers_place() {
     let project = project();
     let program = format!(
         r#"
-print(open(f"/proc/{{os.getppid()}}/stat").read().rsplit(")")[-1].split()[1], flush=True); input()
+print(os.getppid(), open(f"/proc/{{os.getppid()}}/stat").read().rsplit(")")[-1].split()[1], flush=True); input()
 allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
 libc.prctl(38, 1, 0, 0, 0)
 print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0, libc.mkdir(b"made", 0) == 0, flush=True)"#,
@@ -136,12 +136,48 @@ print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0
     let mut jail = project.run(&["-c", &script]);
     let mut jail = jail.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(jail.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let init = lines.next().unwrap();
+    let first = lines.next().unwrap();
+    let (supervisor, init) = first.split_once(' ').unwrap();
+    // Or it would end the command at once.
+    project.unjailed(&format!("kill -STOP {supervisor}")).ok();
+    let states = format!("cut -d' ' -f3 /proc/{supervisor}/task/*/stat | sort -u");
+    eventually("the supervisor has stopped", || project.unjailed(&states).ok() == "T");
     project.unjailed(&format!("kill -KILL {init}")).ok();
     let files = format!("/proc/{init}/task");
     eventually("the init has ended", || std::fs::read_dir(&files).map_or(0, Iterator::count) <= 1);
     writeln!(jail.stdin.as_ref().unwrap()).unwrap();
     assert_eq!(lines.next().unwrap(), "False False");
+    project.unjailed(&format!("kill -CONT {supervisor}")).ok();
     jail.wait().unwrap();
     project.unjailed(&format!("echo | {script}")).prints("True True");
+}
+
+#[test]
+fn killing_the_init_leaves_nothing() {
+    let project = project();
+    let name = format!("/dev/shm/{}", project.outside.file_name().unwrap().display());
+    let script = format!(
+        "touch {name}; setsid sleep 600 & echo $(cut -d' ' -f4 /proc/$PPID/stat) /proc/$$ /proc/$! ${{TMPDIR%/*}} {name}; wait"
+    );
+    let arguments = ["run", "--backend", "landlock", "-c", &script];
+    for with_launcher in [false, true] {
+        // With no scopes, every signal of the supervisor's needs the broker.
+        for mut jail in
+            [project.vis_jail(&arguments), restricted(&project, "ubuntu-24.04", &arguments)]
+        {
+            let mut jail = Background::start(jail.stdout(Stdio::piped()));
+            let line =
+                BufReader::new(jail.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+            let (init, traces) = line.split_once(' ').unwrap();
+            let left =
+                || traces.split(' ').filter(|it| std::fs::symlink_metadata(it).is_ok()).count();
+            assert_eq!(left(), 4);
+            project.unjailed(&format!("kill -KILL {init}")).ok();
+            if with_launcher {
+                jail.0.kill().unwrap();
+            }
+            eventually("nothing is left", || left() == 0);
+            assert!(!jail.0.wait().unwrap().success());
+        }
+    }
 }

@@ -18,6 +18,7 @@ use super::files::Files;
 use super::files::shared_memory::SharedMemory;
 use super::files::terminals::Terminals;
 use super::files::writable::Writable;
+use super::heir::Heir;
 use super::liaison::Launcher;
 use super::processes::Processes;
 use super::quarters::Quarters;
@@ -89,7 +90,7 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
     let Some(supervisor) = fork().step(|| "start the supervisor")? else {
         drop((near, streams));
         let processes = Processes { supervisor: rustix::process::getpid(), is_scoped };
-        supervise(&setup, processes, rules, far, commands);
+        supervise(&setup, processes, rules, far.into(), commands, (shared_memory, quarters));
     };
     drop((far, commands));
     // It must outlive the commands, also after a `pkill` that was meant for the launcher.
@@ -193,8 +194,9 @@ fn supervise(
     setup: &Setup,
     processes: Processes,
     rules: Rules,
-    init: Channel,
+    init: Arc<Channel>,
     commands: Channel,
+    folders: (Option<SharedMemory>, Quarters),
 ) -> ! {
     let confine = || {
         let wait = || init.receive::<()>().step(|| "hear from the init");
@@ -204,25 +206,23 @@ fn supervise(
         tree::adopt_orphans().step(|| "adopt orphans")?;
         let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
         raise_open_files_limit();
+        let heir = Heir::start(init.clone(), folders).step(|| "watch the init")?;
         backstop::enforce()?;
         let listener = calls::filter(processes, setup.trace).install_for_broker()?;
         wait()?;
         rules.enforce()?;
         init.send_with(&Answer::Ok(()), &[listener.as_fd()]).step(|| "answer the init")?;
-        Ok::<_, Error>(supervisor)
+        Ok::<_, Error>((supervisor, heir))
     };
     match confine() {
-        Ok(supervisor) => {
+        Ok((supervisor, heir)) => {
             // The broker cannot read this process's memory, so it is asked in so many words.
             let open_terminal = move || -> io::Result<_> {
                 init.send(&())?;
                 exactly(init.receive_with::<()>()?.1)
             };
             let _ = supervisor.with_terminals_from(open_terminal).serve(commands);
-            // In case the init was killed. With no scope, every signal would need its broker.
-            if processes.is_scoped {
-                tree::end_all();
-            }
+            heir.end_jail();
         }
         Err(error) => drop(init.send(&Answer::Err(error.into()))),
     }

@@ -8,6 +8,7 @@ mod broker;
 mod caller;
 mod calls;
 mod files;
+mod heir;
 pub(in crate::backend) mod init;
 mod ipc;
 mod liaison;
