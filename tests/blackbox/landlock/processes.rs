@@ -51,11 +51,15 @@ fn only_the_jails_own_processes_can_be_signalled_or_adjusted() {
     };
     let at_host = aimed_at(&format!("own, pid = False, {}", host.id()));
     let at_supervisor = "exec ".to_owned() + &aimed_at("own, pid = False, os.getppid()");
+    // One of its threads has no filter.
+    let at_heir = aimed_at(
+        "up = int(sys.argv[1]); own, [pid] = False, {*map(int, os.listdir(f'/proc/{up}/task'))} - {up}",
+    );
     let at_own = aimed_at(
         "import subprocess\nown, pid = True, subprocess.Popen(['sleep', '600'], process_group=0).pid",
     );
-    let script = format!("{at_host}; echo; {at_own}; echo; {at_supervisor}");
-    let expected = ["n", "y", "n"].map(|answer| answer.repeat(19)).join("\n");
+    let script = format!("{at_host}; echo; {at_own}; echo; {at_heir} $PPID; echo; {at_supervisor}");
+    let expected = ["n", "y", "n", "n"].map(|answer| answer.repeat(19)).join("\n");
 
     assert_eq!(project.jailed(&script).ok(), expected);
     // Landlock has no scopes there, so the broker is alone.
