@@ -1,14 +1,17 @@
 //! The host's network is shared, so each way to send is tried.
 
-use std::io::ErrorKind;
-use std::net::{TcpListener, UdpSocket};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+use std::process::Stdio;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::hosts::restricted;
 use super::{project, python};
 use crate::hosts;
-use crate::rig::{Finish, Project};
+use crate::rig::{Background, Finish, Project};
 
 /// Runs a program on this kernel's Landlock, and on version 4, which knows nothing of Unix sockets.
 fn on_new_and_old(project: &Project, script: &str) {
@@ -225,4 +228,46 @@ for round in range(1500):
     let (script, planted) = (python(&project, program), "find .git -type s | grep -q .");
     project.jailed(&format!("{script} && ls free/* > /dev/null && ! {planted}")).ok();
     project.unjailed(&format!("rm free/*; {script} && {planted}")).ok();
+}
+
+#[test]
+fn no_datagram_reaches_a_host_socket_that_joins_the_jails_port() {
+    let project = project();
+    // Once it has a peer, the jail's socket leaves other datagrams to whoever shares its port.
+    let program = r#"
+held = socket.socket(type=socket.SOCK_DGRAM); held.bind(("127.0.0.1", 0)); held.connect(("127.0.0.1", 9))
+held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+print(held.getsockname()[1], flush=True); input()
+try: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", held.getsockname())
+except PermissionError: pass"#;
+    let script = python(&project, program);
+    for (mut command, first) in [(project.run(&["sh"]), b"."), (project.command("sh"), b"x")] {
+        let mut sender = Background::start(command.args(["-c", &script]).stdout(Stdio::piped()));
+        let port = BufReader::new(sender.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, port.parse().unwrap());
+        let (family, style, flags) = (AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC);
+        let hosts = UdpSocket::from(rustix::net::socket_with(family, style, flags, None).unwrap());
+        rustix::net::sockopt::set_socket_reuseaddr(&hosts, true).unwrap();
+        rustix::net::bind(&hosts, &address).unwrap();
+        writeln!(sender.0.stdin.as_ref().unwrap()).unwrap();
+        assert!(sender.0.wait().unwrap().success());
+        hosts.send_to(b".", address).unwrap();
+        let mut heard = [0];
+        hosts.recv(&mut heard).unwrap();
+        assert_eq!(&heard, first);
+    }
+}
+
+#[test]
+fn the_scope_of_an_address_does_not_untie_a_socket_from_loopback() {
+    let project = project();
+    // The kernel moves the socket to that interface before it looks at the address.
+    let program = r#"
+server = socket.socket(socket.AF_INET6)
+try: server.bind(("fe80::1", 0, 0, socket.if_nametoindex("near")))
+except OSError: pass
+print(server.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16).decode().strip("\0"))"#;
+    let script = python(&project, program);
+    assert_eq!(project.jailed(&script).ok(), "lo");
+    assert_eq!(project.unjailed(&script).ok(), "near");
 }

@@ -32,6 +32,7 @@ impl Address {
         let (family, rest) = raw.split_first_chunk().ok_or(Errno::INVAL)?;
         Ok(match (u16::from_ne_bytes(*family).into(), rest) {
             (libc::AF_UNSPEC, _) => Self::None,
+            // This drops an IPv6 scope, which in `bind` would untie the socket from loopback.
             (libc::AF_INET | libc::AF_INET6, _) => {
                 Self::Internet(crate::egress::internet_address(&raw).ok_or(Errno::INVAL)?)
             }

@@ -1,6 +1,6 @@
 //! Datagrams. They reach the jail's own sockets and its resolver, and nothing else.
 
-use std::io::IoSlice;
+use std::io::{ErrorKind, IoSlice};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -150,6 +150,7 @@ impl Sockets {
         if !self.udp_places().any(|place| place.receives(to)) {
             return Ok(content.len());
         }
+        self.require_unshared(to.port())?;
         let twin = datagram_socket(sockopt::socket_domain(socket)?)?;
         crate::sys::broker::bind_to_loopback_device(&twin)?;
         let shares = sockopt::socket_reuseaddr(socket)?;
@@ -160,6 +161,23 @@ impl Sockets {
         // Connected to a port that nothing sends from, the twin takes no reply.
         net::connect(&twin, &SocketAddr::new(to.ip(), 1))?;
         net::sendmsg_addr(&twin, &to, &[IoSlice::new(content)], &mut Default::default(), NOW)
+    }
+
+    /// With `SO_REUSEADDR`, a socket of the host can join a port after the jail has bound it.
+    fn require_unshared(&self, port: u16) -> Result<()> {
+        let (own, port) = (self.table.all_of(Kind::Udp), format!(":{port:04X}"));
+        let is_anothers = |line: &str| {
+            let mut fields = line.split_whitespace();
+            let (address, inode) = (fields.nth(1), fields.nth(7).and_then(|it| it.parse().ok()));
+            address.is_some_and(|it| it.ends_with(&port))
+                && own.iter().all(|held| Some(held.inode) != inode)
+        };
+        let ipv4 = std::fs::read_to_string("/proc/net/udp").map_err(errno)?;
+        let ipv6 = match std::fs::read_to_string("/proc/net/udp6") {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            listed => listed.map_err(errno)?,
+        };
+        if ipv4.lines().chain(ipv6.lines()).any(is_anothers) { Err(Errno::PERM) } else { Ok(()) }
     }
 
     fn udp_places(&self) -> impl Iterator<Item = Place> {
