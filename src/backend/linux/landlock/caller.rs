@@ -92,7 +92,12 @@ impl Facts {
     pub(super) fn read(path: &str) -> Result<Self> {
         let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty())?;
         let mut text = Vec::with_capacity(4096);
-        rustix::io::read(file, rustix::buffer::spare_capacity(&mut text))?;
+        // One read gives it all, unless the user is in hundreds of groups.
+        while rustix::io::read(&file, rustix::buffer::spare_capacity(&mut text))? > 0
+            && text.len() == text.capacity()
+        {
+            text.reserve(text.len());
+        }
         Ok(Self(text))
     }
 
@@ -105,5 +110,16 @@ impl Facts {
 
     pub(super) fn id(&self, name: &str) -> Result<i32> {
         self.number(name, 10).map(|id| id as i32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_follows_a_long_list_of_groups_is_found() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("Groups:\t{}\nThreads:\t7\n", "1234567890 ".repeat(1000)))
+            .unwrap();
+        assert_eq!(super::Facts::read(file.path().to_str().unwrap()).unwrap().id("Threads"), Ok(7));
     }
 }
