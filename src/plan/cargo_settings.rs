@@ -17,7 +17,12 @@ impl Plan {
         let files = folders
             .filter(|it| it.is_dir())
             .flat_map(|it| [it.join("config.toml"), it.join("config")]);
-        let trails = files.map(|file| resolve::follow(&file)).filter(|trail| {
+        // Outside the home's own folder, a link may have come with a repository.
+        let own = resolve::follow(&self.sources.home).real.join(".cargo");
+        let trails = files.filter_map(|file| {
+            Some(resolve::follow(&file)).filter(|it| it.real == file || file.starts_with(&own))
+        });
+        let trails = trails.filter(|trail| {
             trail.is_file()
                 && self.ground.planted_link(trail).is_none()
                 && trail.stops().all(|stop| self.rules.restriction(stop, false).is_none())

@@ -83,7 +83,7 @@ pub(crate) struct Guards {
 
 /// All that is needed to list the guards, at launch and again when the host edits a git config.
 pub(super) struct Sources {
-    home: PathBuf,
+    pub home: PathBuf,
     fixed: Vec<Listed>,
     /// A repository made during the run stays the jail's own, so these are settled at launch.
     checkouts: Vec<PathBuf>,
