@@ -44,7 +44,17 @@ pub struct Verdict {
 
 /// Judges one action as a jail started now would. It changes nothing on the host.
 pub fn why(policy: &Policy, action: Action, path: &Path) -> Result<Verdict, Error> {
-    Ok(Plan::new(policy, &Observer::default())?.verdict(action, path))
+    let plan = Plan::new(policy, &Observer::default())?;
+    let verdict = plan.verdict(action, path);
+    #[cfg(target_os = "linux")]
+    if action == Action::Read
+        && !verdict.allowed
+        && plan.harmless_cargo_settings().contains(&verdict.path)
+    {
+        let but = "the landlock backend alone lets it be read, as cargo's settings with no secret";
+        return Ok(Verdict { reason: format!("{}; {but}", verdict.reason), ..verdict });
+    }
+    Ok(verdict)
 }
 
 impl Plan {

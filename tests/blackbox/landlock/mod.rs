@@ -1,5 +1,6 @@
 //! The backend with no namespaces: what its broker must get right, and what it refuses.
 
+mod cargo;
 mod files;
 mod hosts;
 mod processes;
