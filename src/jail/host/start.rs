@@ -109,7 +109,7 @@ impl Host {
             plan,
             values,
             own_variables,
-            warden: Arc::new(Warden::new(init, observer)),
+            warden: Arc::new(Warden::new(init, backend, observer)),
             services: Mutex::new(Some(Services::default())),
         }
     }

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::backend::Init;
 use crate::backend::protocol::Request;
+use crate::backend::{Backend, Init};
 use crate::draft::Reach;
 use crate::events::{Event, Observer};
 use crate::jail::Cause;
@@ -17,12 +17,13 @@ pub(super) struct Warden {
     pub init: Init,
     pub observer: Observer,
     pub draft: OnceLock<Reach>,
+    backend: Option<Backend>,
     last_kill: Mutex<Option<(Instant, Cause)>>,
 }
 
 impl Warden {
-    pub(super) fn new(init: Init, observer: Observer) -> Self {
-        Self { init, observer, draft: OnceLock::new(), last_kill: Mutex::new(None) }
+    pub(super) fn new(init: Init, backend: Option<Backend>, observer: Observer) -> Self {
+        Self { init, observer, draft: OnceLock::new(), backend, last_kill: Mutex::new(None) }
     }
 
     pub(super) fn killed_within(&self, recent: Duration) -> Option<Cause> {
@@ -48,6 +49,10 @@ impl Enforcer for Warden {
         let answer = requests.try_for_each(|request| self.init.ask(&request).map(drop));
         // A jail that has been told to end needs no more covers.
         answer.or_else(|error| if self.init.is_stopped() { Ok(()) } else { Err(error) })
+    }
+
+    fn judges_by_path(&self) -> bool {
+        self.backend == Some(Backend::Landlock)
     }
 
     fn stop(&self, reason: String) {

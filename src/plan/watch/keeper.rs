@@ -200,7 +200,10 @@ impl Keeper {
     }
 
     fn report(&mut self, path: PathBuf) {
+        let is_planned = self.plan.guards.kept.contains_key(&path)
+            || self.plan.rules.restriction(&path, path.is_dir()).is_some();
         if self.reported.len() > MOST_REPORTS
+            || self.enforcer.judges_by_path() && is_planned && resolve::follow(&path).real == path
             || !self.plan.rules.is_writable_ground(&path)
             || self.plan.layout.overlay_above(&path).is_some()
             || !self.reported.insert(path.clone())

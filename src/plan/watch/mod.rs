@@ -23,6 +23,8 @@ pub(super) use keeper::move_aside;
 pub(crate) trait Enforcer: Send + Sync {
     /// A path that has vanished is skipped, and covering one twice is harmless.
     fn cover(&self, covers: &[Cover]) -> io::Result<()>;
+    /// Whether a path that the plan restricts stays unwritable when its file is replaced.
+    fn judges_by_path(&self) -> bool;
     /// Ends the jail, because its policy can no longer be kept.
     fn stop(&self, reason: String);
 }

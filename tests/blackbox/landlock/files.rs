@@ -284,3 +284,20 @@ fn a_sandbox_inside_is_told_that_it_would_not_hold() {
             .success()
     );
 }
+
+#[test]
+fn what_the_host_saves_is_reported_only_if_a_command_could_write_it() {
+    let project = repository();
+    project.global_config("jail: {filesystem: {deny_write: ['*.lock']}}");
+    let script = "echo up; read go; ! (echo >> .git/config || echo >> new.lock) 2> /dev/null";
+    let mut jail = project.run(&["-c", script]);
+    jail.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut jail = jail.spawn().unwrap();
+    assert_eq!(BufReader::new(jail.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "up");
+    project.unjailed("git config a.b c && touch new.lock free && ln -s free link.lock").ok();
+    writeln!(jail.stdin.as_ref().unwrap()).unwrap();
+    let output = jail.wait_with_output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && said.contains("/free"), "{said}");
+    assert!(!said.contains(".git/config") && !said.contains("new.lock"), "{said}");
+}
