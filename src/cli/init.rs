@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use vis_jail::config::{self, Loader};
 use vis_jail::plan::profiles;
 use vis_jail::text::printable;
+use vis_jail::{Backend, Jail};
 
 use crate::failure::{Failure, USAGE};
 use crate::style;
@@ -37,10 +38,19 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         ));
     }
     let toolchains = profiles::used_by(workspace);
-    write_schema(workspace).and_then(|()| create(&file, &template(&toolchains))).map_err(
-        |cause| Failure::new(USAGE, format!("cannot write in {}: {cause}", workspace.display())),
-    )?;
+    let can_hide = backend_here(&loader) != Some(Backend::Landlock);
+    write_schema(workspace)
+        .and_then(|()| create(&file, &template(&toolchains, can_hide)))
+        .map_err(|cause| {
+            Failure::new(USAGE, format!("cannot write in {}: {cause}", workspace.display()))
+        })?;
     style::print(printable(format!("Wrote {}, and {SCHEMA} for editors.", style::short(&file))))?;
+    if !can_hide {
+        style::print(
+            "Commands can read .env files: deny_read needs namespaces here, so it is commented out. \
+             To see how to get them, run: vis-jail doctor",
+        )?;
+    }
 
     // Approving it now spares a question when a flag later adds to its allowlist. But approval
     // covers all of a project's files, and the user has seen nothing that they widen.
@@ -51,6 +61,11 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         review.approve()?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn backend_here(loader: &Loader) -> Option<Backend> {
+    let policy = loader.clone().vanilla().no_workspace().preview().ok()?;
+    Jail::new(policy).ok()?.description().backend
 }
 
 /// Neither step follows a link, since a jail or a stranger's repository may have put one there.
@@ -68,7 +83,8 @@ fn create(file: &Path, content: &str) -> io::Result<()> {
     File::create_new(file)?.write_all(content.as_bytes())
 }
 
-fn template(toolchains: &[String]) -> String {
+fn template(toolchains: &[String], can_hide: bool) -> String {
+    let off = if can_hide { "" } else { "# " };
     let profiles = match toolchains {
         [] => "# profiles: [rust]".into(),
         names => format!("profiles: [{}]", names.join(", ")),
@@ -80,9 +96,9 @@ fn template(toolchains: &[String]) -> String {
 jail:
   # Allows these toolchains' registries. Once any host is listed, all others are refused.
   {profiles}
-  filesystem:
-    # Keeps secrets from commands. A denied .env is not loaded either.
-    deny_read: [\"**/.env\", \"**/.env.*\", \"!**/.env.{{example,sample,template}}\"]
+  {off}filesystem:
+  {off}  # Keeps secrets from commands. A denied .env is not loaded either.
+  {off}  deny_read: [\"**/.env\", \"**/.env.*\", \"!**/.env.{{example,sample,template}}\"]
   # network:
   #   allowed_domains: [github.com]
   #   inbound_ports: [5173]  # a dev server that your browser can reach

@@ -84,3 +84,13 @@ fn the_apparmor_profile_names_the_command_as_text() {
         .prints(r#"/project/odd\x20\x22\x2a/vis-jail" flags=(unconfined)"#)
         .prints("userns,");
 }
+
+#[test]
+fn init_writes_a_config_that_runs() {
+    let project = Project::new();
+    restricted(&project, "docker", &["init"]).outcome().exits(0).prints("deny_read");
+    assert_eq!(restricted(&project, "docker", &["run", "echo", "ran"]).outcome().ok(), "ran");
+    let uncommented = project.read("vis-jail.yml").replace("# filesystem:", "filesystem:");
+    project.write("vis-jail.yml", uncommented.replace("#   deny_read", "  deny_read"));
+    restricted(&project, "docker", &["run", "true"]).outcome().exits(125).says("**/.env");
+}
