@@ -56,7 +56,7 @@ fn protected_files_are_covered_again(project: &Project) {
         eventually("it is read-only", || !session.can(&format!("test -w {path}")));
     }
     assert!(session.can("grep -q hooksPath .git/config"));
-    assert!(session.end().contains(".git/config"));
+    assert_eq!(session.end().contains(".git/config"), project.has_mounts());
 }
 
 fn a_full_event_queue_leads_to_a_rescan(project: &Project) {
