@@ -90,7 +90,7 @@ print(id)"#;
     assert!(!project.unjailed(&format!("ipcrm -m {own}")).status.success());
     project.contained(&python(&project, &format!("assert libc.shmat({hosts}, None, 0) != -1")));
     let set = format!(
-        "s = struct.pack('iI12xH90x', 0, os.getuid(), 0o666)\nassert libc.shmctl({hosts}, 1, s) == 0"
+        "s = struct.pack('iII8xH90x', 0, os.getuid(), os.getgid(), 0o666)\nassert libc.shmctl({hosts}, 1, s) == 0"
     );
     project.contained(&python(&project, &set));
     project.contained(&format!("ipcrm -m {hosts}"));
