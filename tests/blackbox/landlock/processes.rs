@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use super::hosts::restricted;
 use super::{project, python};
-use crate::rig::{Finish, eventually};
+use crate::rig::{Background, Finish, eventually};
 
 /// Each prints whether it was allowed. `SIGURG` is ignored by default.
 const ROUTES: &str = r#"
@@ -51,11 +51,15 @@ fn only_the_jails_own_processes_can_be_signalled_or_adjusted() {
     };
     let at_host = aimed_at(&format!("own, pid = False, {}", host.id()));
     let at_supervisor = "exec ".to_owned() + &aimed_at("own, pid = False, os.getppid()");
+    // One of its threads has no filter.
+    let at_heir = aimed_at(
+        "up = int(sys.argv[1]); own, [pid] = False, {*map(int, os.listdir(f'/proc/{up}/task'))} - {up}",
+    );
     let at_own = aimed_at(
         "import subprocess\nown, pid = True, subprocess.Popen(['sleep', '600'], process_group=0).pid",
     );
-    let script = format!("{at_host}; echo; {at_own}; echo; {at_supervisor}");
-    let expected = ["n", "y", "n"].map(|answer| answer.repeat(19)).join("\n");
+    let script = format!("{at_host}; echo; {at_own}; echo; {at_heir} $PPID; echo; {at_supervisor}");
+    let expected = ["n", "y", "n", "n"].map(|answer| answer.repeat(19)).join("\n");
 
     assert_eq!(project.jailed(&script).ok(), expected);
     // Landlock has no scopes there, so the broker is alone.
@@ -85,7 +89,34 @@ print(id)"#;
     let own = project.jailed(&python(&project, program)).ok().to_owned();
     assert!(!project.unjailed(&format!("ipcrm -m {own}")).status.success());
     project.contained(&python(&project, &format!("assert libc.shmat({hosts}, None, 0) != -1")));
+    let set = format!(
+        "s = struct.pack('iII8xH90x', 0, os.getuid(), os.getgid(), 0o666)\nassert libc.shmctl({hosts}, 1, s) == 0"
+    );
+    project.contained(&python(&project, &set));
     project.contained(&format!("ipcrm -m {hosts}"));
+}
+
+#[test]
+fn a_system_v_object_cannot_be_opened_to_other_users() {
+    let project = project();
+    let program = r#"
+REMOVE, SET, STAT = range(3)
+for id, control in [
+    (libc.shmget(0, 4096, 0o600), libc.shmctl),
+    (libc.msgget(0, 0o600), libc.msgctl),
+    (libc.semget(0, 1, 0o600), lambda id, *rest: libc.semctl(id, 0, *rest)),
+]:
+    status = ctypes.create_string_buffer(256)
+    for place, value in (20, 0o466), (4, os.getuid() + 1):
+        assert control(id, STAT, status) == 0
+        struct.pack_into("I", status, place, value)
+        control(id, SET, status)
+    assert control(id, STAT, status) == 0 and control(id, REMOVE, None) == 0
+    owner, mode = struct.unpack_from("4xI12xH", status)
+    print(oct(mode), owner == os.getuid())"#;
+    let script = python(&project, program);
+    assert_eq!(project.jailed(&script).ok(), ["0o400 True"; 3].join("\n"));
+    assert_eq!(project.unjailed(&script).ok().matches("0o466").count(), 3);
 }
 
 #[test]
@@ -99,7 +130,7 @@ fn a_command_that_outlives_the_init_cannot_take_the_brokers_place() {
     let project = project();
     let program = format!(
         r#"
-print(open(f"/proc/{{os.getppid()}}/stat").read().rsplit(")")[-1].split()[1], flush=True); input()
+print(os.getppid(), open(f"/proc/{{os.getppid()}}/stat").read().rsplit(")")[-1].split()[1], flush=True); input()
 allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7fff0000))
 libc.prctl(38, 1, 0, 0, 0)
 print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0, libc.mkdir(b"made", 0) == 0, flush=True)"#,
@@ -109,12 +140,48 @@ print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0
     let mut jail = project.run(&["-c", &script]);
     let mut jail = jail.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(jail.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let init = lines.next().unwrap();
+    let first = lines.next().unwrap();
+    let (supervisor, init) = first.split_once(' ').unwrap();
+    // Or it would end the command at once.
+    project.unjailed(&format!("kill -STOP {supervisor}")).ok();
+    let states = format!("cut -d' ' -f3 /proc/{supervisor}/task/*/stat | sort -u");
+    eventually("the supervisor has stopped", || project.unjailed(&states).ok() == "T");
     project.unjailed(&format!("kill -KILL {init}")).ok();
     let files = format!("/proc/{init}/task");
     eventually("the init has ended", || std::fs::read_dir(&files).map_or(0, Iterator::count) <= 1);
     writeln!(jail.stdin.as_ref().unwrap()).unwrap();
     assert_eq!(lines.next().unwrap(), "False False");
+    project.unjailed(&format!("kill -CONT {supervisor}")).ok();
     jail.wait().unwrap();
     project.unjailed(&format!("echo | {script}")).prints("True True");
+}
+
+#[test]
+fn killing_the_init_leaves_nothing() {
+    let project = project();
+    let name = format!("/dev/shm/{}", project.outside.file_name().unwrap().display());
+    let script = format!(
+        "touch {name}; setsid sleep 600 & echo $(cut -d' ' -f4 /proc/$PPID/stat) /proc/$$ /proc/$! ${{TMPDIR%/*}} {name}; wait"
+    );
+    let arguments = ["run", "--backend", "landlock", "-c", &script];
+    for with_launcher in [false, true] {
+        // With no scopes, every signal of the supervisor's needs the broker.
+        for mut jail in
+            [project.vis_jail(&arguments), restricted(&project, "ubuntu-24.04", &arguments)]
+        {
+            let mut jail = Background::start(jail.stdout(Stdio::piped()));
+            let line =
+                BufReader::new(jail.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+            let (init, traces) = line.split_once(' ').unwrap();
+            let left =
+                || traces.split(' ').filter(|it| std::fs::symlink_metadata(it).is_ok()).count();
+            assert_eq!(left(), 4);
+            project.unjailed(&format!("kill -KILL {init}")).ok();
+            if with_launcher {
+                jail.0.kill().unwrap();
+            }
+            eventually("nothing is left", || left() == 0);
+            assert!(!jail.0.wait().unwrap().success());
+        }
+    }
 }
