@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::{Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -21,16 +21,21 @@ const LONG_TRANSFER: usize = 4 << 20;
 pub(super) struct Relay {
     #[cfg(target_os = "linux")]
     pipes: super::splice::Pipes,
-    sending: Mutex<usize>,
+    senders: Arc<Senders>,
+}
+
+#[derive(Default)]
+struct Senders {
+    count: Mutex<usize>,
     all_sent: Condvar,
 }
 
 /// Held while the jail's side of a connection may have bytes that are not passed on yet.
-pub(super) struct Sending<'a>(&'a Relay);
+pub(super) struct Sending(Arc<Senders>);
 
-impl Drop for Sending<'_> {
+impl Drop for Sending {
     fn drop(&mut self) {
-        let mut sending = lock(&self.0.sending);
+        let mut sending = lock(&self.0.count);
         *sending -= 1;
         if *sending == 0 {
             self.0.all_sent.notify_all();
@@ -45,18 +50,19 @@ pub(super) enum Broken {
 }
 
 impl Relay {
-    pub fn sending(&self) -> Sending<'_> {
-        *lock(&self.sending) += 1;
-        Sending(self)
+    pub fn sending(&self) -> Sending {
+        *lock(&self.senders.count) += 1;
+        Sending(self.senders.clone())
     }
 
     /// Blocks until everything that the jail wrote has been passed on, or until the time is up.
     pub fn wait_until_sent(&self, limit: Duration) {
-        drop(self.all_sent.wait_timeout_while(lock(&self.sending), limit, |count| *count > 0));
+        let Senders { count, all_sent } = &*self.senders;
+        drop(all_sent.wait_timeout_while(lock(count), limit, |count| *count > 0));
     }
 
     /// Ends when both directions have. A half-close is passed on, and so is a reset.
-    pub async fn carry(&self, mut inside: TcpStream, mut outside: TcpStream, sending: Sending<'_>) {
+    pub async fn carry(&self, mut inside: TcpStream, mut outside: TcpStream, sending: Sending) {
         let ((inside_read, inside_write), (outside_read, outside_write)) =
             (inside.split(), outside.split());
         let ended = {

@@ -12,6 +12,7 @@ use super::failure::Failure;
 use super::gate::{Attempt, Gate, Lane};
 use super::http::{Departure, Session, Version};
 use super::read_ahead::ReadAhead;
+use super::relay::Sending;
 use super::sniff::{Opening, sniff};
 use crate::policy::network::{Host, HostPattern, Target};
 
@@ -23,7 +24,8 @@ pub(super) struct Tunnel {
     lane: Lane,
     target: Target,
     /// An inspected tunnel has none: each of its requests finds a connection.
-    upstream: Option<TcpStream>,
+    /// The client may write and exit as soon as it is told, so it counts as sending from before.
+    upstream: Option<(TcpStream, Sending)>,
 }
 
 impl Tunnel {
@@ -39,7 +41,8 @@ impl Tunnel {
         let upstream = if gate.inspects(&target) {
             None
         } else {
-            Some(route.open(&target).await.map_err(|cause| Failure::upstream(&target, cause))?)
+            let opened = route.open(&target).await;
+            Some((opened.map_err(|cause| Failure::upstream(&target, cause))?, gate.relay.sending()))
         };
         Ok(Self { gate, lane, target, upstream })
     }
@@ -47,7 +50,7 @@ impl Tunnel {
     /// `early` is what the client has sent already. Errors end the tunnel, which is all they need.
     pub async fn carry(mut self, client: TcpStream, early: Vec<u8>) {
         let _ = match self.upstream.take() {
-            Some(upstream) => self.pass(client, early, upstream).await,
+            Some((upstream, sending)) => self.pass(client, early, upstream, sending).await,
             None => Box::pin(self.inspect(client, early)).await,
         };
     }
@@ -57,8 +60,8 @@ impl Tunnel {
         mut client: TcpStream,
         mut early: Vec<u8>,
         mut upstream: TcpStream,
+        sending: Sending,
     ) -> io::Result<()> {
-        let sending = self.gate.relay.sending();
         // A host port is granted whole, whichever names its server goes by.
         let mut opening = Opening::Other;
         if !self.target.host.is_loopback() {

@@ -162,11 +162,13 @@ impl Forwarder {
     async fn forward(&self, client: TcpStream) {
         let addresses =
             lock(&self.inbound.0).get(&self.port).map(|servers| servers.addresses.clone());
+        // The server may write and exit as soon as it has accepted.
+        let sending = self.gate.relay.sending();
         for address in addresses.unwrap_or_default() {
             let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
             let connect = async { tcp_socket(&*self.sockets, family)?.connect(address).await };
             if let Ok(server) = in_time(connect).await {
-                return self.gate.relay.carry(server, client, self.gate.relay.sending()).await;
+                return self.gate.relay.carry(server, client, sending).await;
             }
         }
         relay::reset(&client);
