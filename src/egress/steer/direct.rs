@@ -54,16 +54,27 @@ impl Doorman {
         let (Some(runtime), Some(parking)) = (self.runtime(), self.parking()) else {
             return UNTOUCHED;
         };
+        let cookie = sockopt::socket_cookie(&socket)?;
+        if parking.unheard.tell(cookie, call, &self.notifications) {
+            return Ok(None);
+        }
+        // The kernel reports success only once, and a signal could cut our answer off.
+        if rustix::net::getpeername(&socket).is_ok() {
+            return UNTOUCHED;
+        }
         let parked = match parking.park(socket, address.is_ipv6())? {
             Ok(parked) => parked,
             // The call was restarted after a signal, or is asking how the first one went.
             Err(Err(Errno::ALREADY)) => return UNTOUCHED,
             Err(outcome) => return Ok(Some(Reply::Return(outcome))),
         };
+        if parked.nonblocking {
+            parking.unheard.add(cookie);
+        }
 
         let (gate, notifications) = (self.gate.clone(), self.notifications.clone());
         let waiting =
-            Waiting { notifications, call: Some(*call), parking: parking.clone(), parked };
+            Waiting { notifications, call: Some(*call), parking: parking.clone(), parked, cookie };
         runtime.spawn(async move {
             if is_resolver {
                 let (_slot, client) = waiting.until(async { Ok(gate.slot().await) }).await?;
@@ -105,6 +116,7 @@ struct Waiting {
     call: Option<Call>,
     parking: Arc<Parking>,
     parked: Parked,
+    cookie: u64,
 }
 
 impl Waiting {
@@ -132,22 +144,20 @@ impl Waiting {
             },
             Err(failure) => failure.kind(),
         };
-        match self.call {
-            Some(call) => {
-                self.parked.withdraw();
-                self.notifications.reply(&call, Reply::Return(Err(errno(failure))));
-            }
-            None => self.parked.abandon(),
+        self.parking.unheard.forget(self.cookie);
+        // A call that a signal has interrupted hears no reply, and asks the socket how it went.
+        self.parked.abandon();
+        if let Some(call) = self.call {
+            self.notifications.reply(&call, Reply::Return(Err(errno(failure))));
         }
         None
     }
 
     /// Lets the call go on. The kernel ignores its address now, since the socket is connecting.
     fn release(&mut self) {
-        let in_progress = Reply::Return(Err(Errno::INPROGRESS));
-        if let Some(call) = self.call.take() {
-            let reply = if self.parked.nonblocking { in_progress } else { Reply::Continue };
-            self.notifications.reply(&call, reply);
+        let Some(call) = self.call.take() else { return };
+        if !self.parking.unheard.tell(self.cookie, &call, &self.notifications) {
+            self.notifications.reply(&call, Reply::Continue);
         }
     }
 }

@@ -9,6 +9,7 @@ mod inbound;
 mod parking;
 mod reception;
 mod records;
+mod unheard;
 
 use std::cell::OnceCell;
 use std::io;

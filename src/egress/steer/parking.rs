@@ -17,6 +17,7 @@ use rustix::net::{self, AddressFamily, SocketType};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::JailSockets;
+use super::unheard::Unheard;
 use crate::egress::dial::in_time;
 use crate::sys::notify::drop_every_packet;
 
@@ -25,6 +26,7 @@ pub(super) struct Parking {
     _silent: OwnedFd,
     port: u16,
     parked: AtomicU32,
+    pub unheard: Unheard,
 }
 
 /// A duplicate of the program's socket, waiting for its peer.
@@ -43,7 +45,13 @@ impl Parking {
         net::bind(&silent, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))?;
         net::listen(&silent, 1)?;
         let port = local_address(&silent)?.port();
-        Ok(Self { sockets, _silent: silent, port, parked: AtomicU32::new(0) })
+        Ok(Self {
+            sockets,
+            _silent: silent,
+            port,
+            parked: AtomicU32::new(0),
+            unheard: Unheard::default(),
+        })
     }
 
     /// The error is what `connect` gave in place of starting a connection.
@@ -90,15 +98,10 @@ impl Parked {
             && matches!(sockopt::socket_timeout(&self.socket, Timeout::Send), Ok(None))
     }
 
-    /// Fails the connection, and wakes whoever waits for it with `ECONNRESET`.
+    /// Fails the connection, and wakes whoever waits for it with `ECONNRESET`. The socket can be
+    /// connected again, which clears that error.
     pub fn abandon(&self) {
         let _ = net::shutdown(&self.socket, net::Shutdown::Both);
-    }
-
-    /// Leaves the socket as it was before `connect`.
-    pub fn withdraw(&self) {
-        let _ = net::connect_unspec(&self.socket);
-        let _ = sockopt::socket_error(&self.socket);
     }
 }
 

@@ -8,14 +8,18 @@ use vis_jail::events::Event;
 use vis_jail::policy::network::HostPattern;
 use vis_jail::{Backend, Jail};
 
-use super::{TUNNELS, network};
+use super::{TUNNELS, network, python};
 use crate::hosts;
-use crate::rig::Project;
+use crate::rig::{Project, eventually};
 
 crate::on_every_backend!(
     a_filter_refuses_requests_and_responses,
     only_undecided_public_hosts_are_asked_about,
     every_decision_is_an_event,
+);
+crate::on_namespace_backends!(
+    a_signal_does_not_fail_a_non_blocking_connect,
+    an_interrupted_connect_still_learns_of_its_failure,
 );
 
 fn start(project: &Project, keys: &str, hooks: Hooks) -> Jail {
@@ -121,4 +125,49 @@ fn every_decision_is_an_event(project: &Project) {
         "false socks api.test POST/c add `allow: [{method: POST, path: \"/c\"}]`",
     ];
     assert_eq!(lines, expected);
+}
+
+/// Runs a Python program whose connections are refused, but not before it has made `decide`.
+fn with_a_slow_refusal(project: &Project, program: &str) -> String {
+    let (asked, decide) = (project.path("asked"), project.path("decide"));
+    let hooks = Hooks::default().ask(move |_| {
+        std::fs::write(&asked, "").unwrap();
+        eventually("the program is ready for the answer", || decide.exists());
+        Answer::No
+    });
+    let jail = start(project, "allowed_domains: [other.test]", hooks);
+    let program = program.replace("PUBLIC", hosts::PUBLIC);
+    let output = jail.shell(python(project, &program)).output().unwrap();
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+fn a_signal_does_not_fail_a_non_blocking_connect(project: &Project) {
+    let program = r#"
+import errno, signal, socket
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.siginterrupt(signal.SIGALRM, False)
+answers = set()
+for _ in range(10):
+    s = socket.socket()
+    s.setblocking(False)
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+    answers.add(errno.errorcode[s.connect_ex(("PUBLIC", 80))])
+print(*answers)
+open("decide", "w")
+"#;
+    assert_eq!(with_a_slow_refusal(project, program), "EINPROGRESS\n");
+}
+
+fn an_interrupted_connect_still_learns_of_its_failure(project: &Project) {
+    let program = r#"
+import os, signal, socket, threading, time
+def interrupt():
+    while not os.path.exists("asked"): time.sleep(0.005)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+signal.signal(signal.SIGUSR1, lambda *_: open("decide", "w").close())
+threading.Thread(target=interrupt).start()
+try: socket.socket().connect(("PUBLIC", 80))
+except OSError: print("failed")
+"#;
+    assert_eq!(with_a_slow_refusal(project, program), "failed\n");
 }
