@@ -27,7 +27,7 @@ impl Foreground {
     /// On a terminal it forks, and returns in the child. The parent is what the user's shell
     /// suspends, so the jail stays guarded meanwhile. With other threads running it does nothing.
     pub fn claim() -> io::Result<Self> {
-        let splits = Console::find().is_some() && crate::sys::process::has_one_thread();
+        let splits = Console::exists() && crate::sys::process::has_one_thread();
         Ok(Self { front: splits.then(Front::split_off).transpose()?, head_start: None })
     }
 

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rustix::fs::OFlags;
 use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios};
 
 use crate::sys::signals::with_blocked;
@@ -27,18 +28,45 @@ pub(crate) struct Console {
     output: BorrowedFd<'static>,
     /// Which of stdin, stdout and stderr it is.
     pub streams: [bool; 3],
+    /// It has none if it is open only for writing, and is not the controlling terminal.
+    pub has_keys: bool,
 }
 
 pub(crate) fn standard_streams() -> [BorrowedFd<'static>; 3] {
     [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
 }
 
+/// The controlling terminal, opened for reading and writing, if `stream` is that terminal.
+fn reopened(stream: BorrowedFd<'_>) -> Option<BorrowedFd<'static>> {
+    static CONTROLLING: OnceLock<Option<File>> = OnceLock::new();
+    is_in_foreground(stream)?;
+    CONTROLLING.get_or_init(open_controlling).as_ref().map(AsFd::as_fd)
+}
+
+fn open_controlling() -> Option<File> {
+    File::options().read(true).write(true).open("/dev/tty").ok()
+}
+
 impl Console {
+    pub(crate) fn exists() -> bool {
+        standard_streams().iter().any(IsTerminal::is_terminal)
+    }
+
     pub(crate) fn find() -> Option<Self> {
         let all = standard_streams();
         let streams = all.map(|stream| stream.is_terminal());
-        let first_of = |order: [usize; 3]| order.into_iter().find(|&i| streams[i]).map(|i| all[i]);
-        Some(Self { input: first_of([0, 1, 2])?, output: first_of([1, 2, 0])?, streams })
+        let first = all[streams.iter().position(|&is_terminal| is_terminal)?];
+        // `>/dev/tty` cannot be read, and `</dev/tty` cannot be written.
+        let first_of = |order: [usize; 3], unfit: OFlags| {
+            let fits = |stream: &BorrowedFd<'_>| {
+                rustix::fs::fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE != unfit)
+            };
+            let mut terminals = order.into_iter().filter(|&i| streams[i]).map(|i| all[i]);
+            terminals.find(fits).or_else(|| reopened(first))
+        };
+        let input = first_of([0, 1, 2], OFlags::WRONLY);
+        let output = first_of([1, 2, 0], OFlags::RDONLY).unwrap_or(first);
+        Some(Self { input: input.unwrap_or(first), output, streams, has_keys: input.is_some() })
     }
 
     pub(crate) fn input(&self) -> BorrowedFd<'static> {
@@ -144,7 +172,7 @@ fn write_all(terminal: BorrowedFd<'_>, mut bytes: &[u8]) {
 /// Asks on the controlling terminal, and gives the line typed. The command's input and output
 /// wait meanwhile, and nothing that arrived before the question counts as its answer.
 pub(crate) fn ask(question: &str) -> Option<String> {
-    let mut terminal = File::options().read(true).write(true).open("/dev/tty").ok()?;
+    let mut terminal = open_controlling()?;
     let cooked = cooked();
     if !is_in_foreground(&terminal)? {
         return None;

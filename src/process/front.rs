@@ -2,6 +2,9 @@
 //!
 //! A suspended launcher could not cover files or enforce limits, while whatever the command left
 //! in the background would run on. So on a terminal the launcher forks, and only the parent stops.
+//!
+//! A signal for the job reaches both processes, and one for its PID only the stand-in. So that the
+//! command gets each once, the launcher passes on those that the stand-in tells it of.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,16 +13,24 @@ use std::process::ExitStatus;
 
 use nix::sys::signal::Signal;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
+use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::readable;
 use super::relay::{FORWARDED, release_streams};
 use crate::sys::process::{exit_now, fork, kill};
-use crate::sys::signals::{Signals, raise_uncaught};
+use crate::sys::signals::{Caught, Signals, raise_uncaught};
 
-/// The launcher's line to its stand-in. It is readable once the stand-in has died.
+/// The launcher's line to its stand-in. It is readable when the stand-in has a signal, or has died.
 #[derive(Debug)]
 pub(crate) struct Front(Channel);
+
+/// What the stand-in tells the launcher.
+#[derive(Serialize, Deserialize)]
+enum News {
+    Caught { signal: i32, sender: i32, from_terminal: bool },
+    Continued,
+}
 
 impl Front {
     /// Forks, and returns in the child alone. The caller has one thread.
@@ -31,11 +42,25 @@ impl Front {
         exit_now(125)
     }
 
-    /// Stops the stand-in, and returns when it has been continued.
-    pub(crate) fn suspend(&self, signal: i32) -> io::Result<()> {
-        self.0.send(&signal)?;
-        self.0.receive()
+    /// Stops the stand-in. Returns when it has been continued, with the signals that came meanwhile.
+    pub(crate) fn suspend(&self, signal: i32) -> Vec<Caught> {
+        let _ = self.0.send(&signal);
+        std::iter::from_fn(|| self.next_signal().ok()?).collect()
     }
+
+    /// Waits for news, and gives it if it is a signal. Fails if the stand-in has died.
+    pub(super) fn next_signal(&self) -> io::Result<Option<Caught>> {
+        let News::Caught { signal, sender, from_terminal } = self.0.receive()? else {
+            return Ok(None);
+        };
+        Ok(Some(Caught { signal: signal.try_into()?, sender, from_terminal }))
+    }
+}
+
+/// Whether the launcher has its own copy of a signal for certain. The terminal signals both
+/// processes, except that a hang-up goes to a session's leader.
+pub(super) fn reaches_both(caught: Caught) -> bool {
+    caught.from_terminal && caught.signal != Signal::SIGHUP
 }
 
 impl AsFd for Front {
@@ -59,17 +84,23 @@ fn stand_in(launcher: Pid, line: &Channel) -> io::Result<()> {
         }
         if readable(&[line.map(AsFd::as_fd), Some(signals.as_fd())], None)?[0] {
             line = line.filter(|line| {
-                line.receive().map(raise_uncaught).and_then(|()| line.send(&())).is_ok()
+                let stopped = line.receive().map(raise_uncaught);
+                // A shell ends a suspended job by signalling it first, and continuing it then.
+                forward(&signals, launcher, Some(line));
+                stopped.and_then(|()| line.send(&News::Continued)).is_ok()
             });
         }
-        while let Some(caught) = signals.next() {
-            // The terminal signals both processes, except that a hang-up goes to a session's leader.
-            let reached_launcher = caught.sender == 0 && caught.signal != Signal::SIGHUP;
-            let is_news =
-                caught.sender != launcher.as_raw_pid() && caught.signal != Signal::SIGCHLD;
-            if is_news && !reached_launcher {
-                kill(launcher.as_raw_pid(), caught.signal as i32);
-            }
+        forward(&signals, launcher, line);
+    }
+}
+
+fn forward(signals: &Signals, launcher: Pid, line: Option<&Channel>) {
+    while let Some(caught @ Caught { signal, sender, from_terminal }) = signals.next() {
+        if sender != launcher.as_raw_pid() && signal != Signal::SIGCHLD && !reaches_both(caught) {
+            let signal = signal as i32;
+            // While it has no command, the launcher catches nothing and takes the default action.
+            kill(launcher.as_raw_pid(), signal);
+            let _ = line.map(|line| line.send(&News::Caught { signal, sender, from_terminal }));
         }
     }
 }

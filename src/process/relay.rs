@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::channel::Channel;
 use super::console::{Console, standard_streams};
-use super::front::Front;
+use super::front::{Front, reaches_both};
 use super::protocol::{Control, Report};
 use super::readable;
 use crate::sys::signals::{Caught, Signals, raise_uncaught};
@@ -98,12 +98,16 @@ impl<'a> Relay<'a> {
                 terminal.filter(|t| t.listens()).map(|t| t.console.input()),
             ];
             let retry = terminal.filter(|t| !t.unsent.is_empty()).map(|_| Instant::now() + RETRY);
-            let [report, signal, front_died, output, input] = readable(&sources, retry)?[..] else {
+            let [report, signal, news, output, input] = readable(&sources, retry)?[..] else {
                 unreachable!("there is an answer for each source")
             };
-            if front_died {
-                self.terminal = None;
-                raise_uncaught(libc::SIGKILL);
+            match self.front.filter(|_| news).map(Front::next_signal) {
+                Some(Ok(Some(caught))) => self.pass_on(link, caught),
+                Some(Err(_)) => {
+                    self.terminal = None;
+                    raise_uncaught(libc::SIGKILL);
+                }
+                _ => {}
             }
             if let Some(terminal) = &mut self.terminal {
                 terminal.show(if output { 1 } else { 0 });
@@ -112,7 +116,9 @@ impl<'a> Relay<'a> {
             if input {
                 self.take_keys(link);
             }
-            if let Some(caught) = signal.then(|| self.signals.next()).flatten() {
+            if let Some(caught) = signal.then(|| self.signals.next()).flatten()
+                && (self.front.is_none() || reaches_both(caught))
+            {
                 self.pass_on(link, caught);
             }
             if report {
@@ -148,7 +154,7 @@ impl<'a> Relay<'a> {
         terminal.send_keys();
     }
 
-    fn pass_on(&mut self, link: &Channel, Caught { signal, sender }: Caught) {
+    fn pass_on(&mut self, link: &Channel, Caught { signal, sender, from_terminal }: Caught) {
         match (signal, &self.terminal) {
             _ if sender == rustix::process::getpid().as_raw_pid() => {}
             (SIGWINCH, Some(terminal)) => terminal.console.copy_size_to(&terminal.master),
@@ -160,9 +166,7 @@ impl<'a> Relay<'a> {
             }
             // These are sent to a whole group, as a rule, and a shell waits for its child to act.
             (SIGINT | SIGQUIT | SIGTSTP, _) => control(link, Control::SignalGroup(signal as i32)),
-            _ if sender == 0 && signal != SIGALRM => {
-                control(link, Control::SignalGroup(signal as i32))
-            }
+            _ if from_terminal => control(link, Control::SignalGroup(signal as i32)),
             _ => control(link, Control::Signal(signal as i32)),
         }
     }
@@ -191,7 +195,7 @@ impl<'a> Relay<'a> {
     fn suspend(&mut self, link: &Channel, signal: i32) {
         let since = Instant::now();
         match self.front {
-            Some(front) => drop(front.suspend(signal)),
+            Some(front) => front.suspend(signal).into_iter().for_each(|it| self.pass_on(link, it)),
             None => raise_uncaught(signal),
         }
         // With no shell to suspend us, a command that keeps stopping must not make us spin.
@@ -220,7 +224,7 @@ fn control(link: &Channel, control: Control) {
 impl Terminals {
     fn listens(&self) -> bool {
         let may_want = self.is_sole_reader && self.console.is_ours();
-        self.unsent.is_empty() && (self.console.is_raw() || may_want)
+        self.console.has_keys && self.unsent.is_empty() && (self.console.is_raw() || may_want)
     }
 
     /// Shows the command's output, until there is no more or `enough` bytes have been shown.

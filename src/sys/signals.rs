@@ -15,8 +15,10 @@ static PIPE: AtomicI32 = AtomicI32::new(-1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caught {
     pub signal: Signal,
-    /// The process that sent it. The kernel, as for a key on the terminal, is 0.
+    /// The process that sent it. The kernel, and a process of an outer PID namespace, are 0.
     pub sender: i32,
+    /// A terminal sent it: for a key, a new size or a hang-up.
+    pub from_terminal: bool,
 }
 
 /// Catches signals until it is dropped. It is readable when one has come.
@@ -45,11 +47,13 @@ impl Signals {
 
     /// The next signal that has come, without waiting.
     pub(crate) fn next(&self) -> Option<Caught> {
-        let mut record = [0; 8];
-        rustix::io::read(&self.reader, &mut record).ok()?;
-        let [a, b, c, d, sender @ ..] = record;
-        let signal = Signal::try_from(i32::from_ne_bytes([a, b, c, d])).ok()?;
-        Some(Caught { signal, sender: i32::from_ne_bytes(sender) })
+        let mut record = [[0; 4]; 3];
+        rustix::io::read(&self.reader, record.as_flattened_mut()).ok()?;
+        let [signal, sender, from_kernel] = record.map(i32::from_ne_bytes);
+        let signal = Signal::try_from(signal).ok()?;
+        // An alarm that was set before `exec` comes from the kernel too.
+        let from_terminal = from_kernel != 0 && signal != Signal::SIGALRM;
+        Some(Caught { signal, sender, from_terminal })
     }
 }
 
@@ -72,9 +76,13 @@ impl Drop for Signals {
 extern "C" fn write_to_pipe(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     // SAFETY: the kernel passes a valid record, which has a sender, or zero, for the signals that
-    // are caught here. `write` is allowed in a handler, and 8 bytes reach a pipe in one piece.
+    // are caught here. `write` is allowed in a handler, and 12 bytes reach a pipe in one piece.
     unsafe {
-        let record = [signal, (*info).si_pid()];
+        #[cfg(target_os = "linux")]
+        let from_kernel = (*info).si_code == libc::SI_KERNEL;
+        #[cfg(not(target_os = "linux"))]
+        let from_kernel = (*info).si_pid() == 0;
+        let record = [signal, (*info).si_pid(), from_kernel.into()];
         libc::write(PIPE.load(Ordering::SeqCst), record.as_ptr().cast(), size_of_val(&record));
     }
     Errno::set_raw(errno);

@@ -17,8 +17,12 @@ on_every_backend!(
     a_command_in_a_script_gets_the_keyboard_when_it_wants_it,
     the_command_cannot_type_into_the_users_terminal,
     closing_the_terminal_ends_the_jail,
+    a_terminal_that_is_open_one_way_works_both_ways,
+    a_signal_to_the_job_arrives_once,
+    a_suspended_job_can_be_ended,
+    an_inherited_alarm_reaches_the_command,
 );
-on_namespace_backends!(a_suspended_jail_stays_guarded);
+on_namespace_backends!(a_suspended_jail_stays_guarded, a_signal_from_outside_a_container_arrives);
 
 const INTERRUPT: &str = "\x03";
 const END: &str = "\x04";
@@ -197,4 +201,61 @@ fn a_suspended_jail_stays_guarded(project: &Project) {
     project.write("go", "");
     eventually("the redirect has been planted", || project.path("planted").exists());
     eventually("it has been moved aside", || !project.path(".git/commondir").exists());
+}
+
+fn a_terminal_that_is_open_one_way_works_both_ways(project: &Project) {
+    project.write("asks", "echo ready$((1)) > /dev/tty; read -r it < /dev/tty; echo $it > got");
+    let mut terminal = Terminal::open(project);
+    let one_way = ["> /dev/tty", "> /dev/tty 2>&1", "< /dev/tty > /dev/null 2>&1"];
+    for (round, streams) in one_way.into_iter().enumerate() {
+        terminal.enter(&format!("$run sh asks < /dev/null {streams}")).expect("ready1");
+        terminal.enter(&round.to_string()).expect_status(0);
+        assert_eq!(project.read("got"), format!("{round}\n"));
+    }
+}
+
+fn a_signal_to_the_job_arrives_once(project: &Project) {
+    project.write(
+        "count.py",
+        "import signal
+wanted = [signal.SIGUSR1, signal.SIGUSR2]
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print('ready', flush=True)
+while True: print(f'<{signal.sigwait(wanted).name}>', flush=True)",
+    );
+    let mut terminal = Terminal::open(project);
+    terminal.enter("sh -c 'echo $$ > pid; exec $run python3 count.py'").expect("ready");
+    let signal = |order: &str| _ = project.unjailed(&format!("p=$(cat pid); {order}")).ok();
+    // Copies that come close together merge, so one round could miss a second copy.
+    for _ in 0..20 {
+        signal("kill -USR1 -$p");
+        terminal.expect("<SIGUSR1>");
+        signal("kill -USR2 $p");
+        assert_eq!(terminal.until("<SIGUSR2>").trim(), "");
+    }
+    signal("kill -TERM -$p");
+    terminal.expect_status(128 + libc::SIGTERM);
+}
+
+fn a_suspended_job_can_be_ended(project: &Project) {
+    let mut terminal = Terminal::open(project);
+    terminal.enter("set -b; $run -c 'echo ready$((1)); exec cat'").expect("ready1");
+    terminal.press(SUSPEND).expect("Stopped").expect(PROMPT).enter("kill %1").expect("Terminated");
+}
+
+fn an_inherited_alarm_reaches_the_command(project: &Project) {
+    // If it comes before the command has started, it ends the launcher in the same way.
+    let mut terminal = Terminal::open(project);
+    terminal.enter("perl -e 'alarm 1; exec @ARGV' $run sleep 600");
+    terminal.expect_status(128 + libc::SIGALRM);
+}
+
+fn a_signal_from_outside_a_container_arrives(project: &Project) {
+    project.write("waits", "trap 'exit 7' TERM; echo ready$((1)); sleep 600 & wait");
+    let container = "unshare --map-current-user --pid --fork --mount-proc";
+    let mut terminal = Terminal::open(project);
+    terminal.enter(&format!("sh -c 'echo $$ > pid; exec {container} $run sh waits'"));
+    terminal.expect("ready1");
+    project.unjailed("kill -TERM $(pgrep -P $(cat pid))").ok();
+    terminal.expect_status(7);
 }
