@@ -18,11 +18,14 @@ pub(super) struct Cgroup {
     path: PathBuf,
     /// How many kills for memory, and how many refused forks, have been reported.
     seen: [u64; 2],
+    /// The launcher's own limit on tasks. systemd sets one on nearly everything, so it is kept.
+    inherited_tasks: Option<u64>,
+    /// Whether a refused fork is down to the jail's limit, and not to the inherited one.
+    limits_tasks: bool,
 }
 
 impl Cgroup {
     pub(super) fn new() -> Option<Self> {
-        static MADE: AtomicU64 = AtomicU64::new(0);
         let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = membership.lines().find_map(|line| line.strip_prefix("0::/"))?;
         // A cgroup with processes in it cannot share out memory, so the new one is a sibling.
@@ -32,21 +35,31 @@ impl Cgroup {
         let has = |wanted| controllers.split_whitespace().any(|name| name == wanted);
         let may_move =
             rustix::fs::access(parent.join("cgroup.procs"), rustix::fs::Access::WRITE_OK);
-        if !has("memory")
-            || !has("pids")
-            || may_move.is_err()
-            || is_limited(&parent.join(Path::new(own).file_name().unwrap_or_default()))
-        {
+        if !has("memory") || !has("pids") || may_move.is_err() {
             return None;
         }
-        remove_abandoned(&parent);
+        Self::beside(&parent.join(Path::new(own).file_name().unwrap_or_default()), &parent)
+    }
+
+    fn beside(own: &Path, parent: &Path) -> Option<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        if is_limited(own) {
+            return None;
+        }
+        let tasks = fs::read_to_string(own.join("pids.max")).unwrap_or_default();
+        remove_abandoned(parent);
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
         let path = parent.join(format!("{PREFIX}{}-{serial}", std::process::id()));
         fs::create_dir(&path).ok()?;
-        Some(Self { path, seen: [0; 2] })
+        Some(Self {
+            path,
+            seen: [0; 2],
+            inherited_tasks: tasks.trim().parse().ok(),
+            limits_tasks: false,
+        })
     }
 
-    pub(super) fn confine(&self, ceilings: Ceilings, init: Pid) -> io::Result<()> {
+    pub(super) fn confine(&mut self, ceilings: Ceilings, init: Pid) -> io::Result<()> {
         let write = |name: &str, value: u64| fs::write(self.path.join(name), value.to_string());
         for process in descendants(init).into_iter().chain([init]) {
             write("cgroup.procs", process.as_raw_pid() as u64)?;
@@ -56,9 +69,11 @@ impl Cgroup {
             // The file is missing where there is no swap to account for.
             let _ = write("memory.swap.max", 0);
         }
-        if let Some(processes) = ceilings.processes {
-            let own = fs::read_to_string(self.path.join("cgroup.threads"))?.lines().count();
-            write("pids.max", processes + own as u64)?;
+        let own = fs::read_to_string(self.path.join("cgroup.threads"))?.lines().count();
+        let wanted = ceilings.processes.map(|processes| processes.saturating_add(own as u64));
+        if let Some(tasks) = wanted.into_iter().chain(self.inherited_tasks).min() {
+            write("pids.max", tasks)?;
+            self.limits_tasks = wanted == Some(tasks);
         }
         Ok(())
     }
@@ -74,6 +89,7 @@ impl Cgroup {
             .into_iter()
             .zip(0..)
             .find_map(|(limit, index)| (counts[index] > seen[index]).then_some(limit))
+            .filter(|limit| self.limits_tasks || !matches!(limit, Limit::Processes))
     }
 }
 
@@ -83,10 +99,21 @@ impl Drop for Cgroup {
     }
 }
 
-/// A jail must not escape, by moving next door, the memory or CPU limit that its launcher has.
+/// A jail must not escape, by moving next door, a limit that its launcher has.
 fn is_limited(cgroup: &Path) -> bool {
-    ["memory.max", "cpu.max"].iter().any(|file| {
-        fs::read_to_string(cgroup.join(file)).is_ok_and(|limit| !limit.starts_with("max"))
+    let limits = [
+        "memory.max",
+        "memory.high",
+        "memory.swap.max",
+        "memory.swap.high",
+        "cpu.max",
+        "cpuset.cpus",
+        "cpuset.mems",
+        "io.max",
+    ];
+    limits.iter().any(|file| {
+        let limit = fs::read_to_string(cgroup.join(file)).unwrap_or_default();
+        limit.split_whitespace().next().is_some_and(|first| first != "max")
     })
 }
 
@@ -97,6 +124,48 @@ fn remove_abandoned(parent: &Path) {
         let owner = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split_once('-'));
         if owner.is_some_and(|(pid, _)| !Path::new("/proc").join(pid).exists()) {
             let _ = fs::remove_dir(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plain folders stand in for cgroups, which few hosts delegate to a test.
+    fn beside_one_with(file: &str, limit: &str) -> (tempfile::TempDir, Option<Cgroup>) {
+        let parent = tempfile::tempdir().unwrap();
+        let own = parent.path().join("own");
+        fs::create_dir(&own).unwrap();
+        fs::write(own.join(file), limit).unwrap();
+        let made = Cgroup::beside(&own, parent.path());
+        (parent, made)
+    }
+
+    #[test]
+    fn a_limited_launcher_gets_no_cgroup() {
+        for (file, set, unset) in [
+            ("memory.high", "4096\n", "max\n"),
+            ("cpu.max", "500 100000\n", "max 100000\n"),
+            ("cpuset.cpus", "0\n", "\n"),
+            ("io.max", "8:0 rbps=max wbps=1024\n", ""),
+        ] {
+            assert!(beside_one_with(file, set).1.is_none(), "{file}");
+            assert!(beside_one_with(file, unset).1.is_some(), "{file}");
+        }
+    }
+
+    #[test]
+    fn the_lower_limit_on_tasks_holds() {
+        for (processes, most) in [(None, "50"), (Some(80), "50"), (Some(20), "21")] {
+            let (_parent, cgroup) = beside_one_with("pids.max", "50\n");
+            let mut cgroup = cgroup.unwrap();
+            fs::write(cgroup.path.join("cgroup.threads"), "1\n").unwrap();
+            let ceilings = Ceilings { memory: Some(4096), processes };
+            cgroup.confine(ceilings, rustix::process::getpid()).unwrap();
+            assert_eq!(fs::read_to_string(cgroup.path.join("pids.max")).unwrap(), most);
+            fs::write(cgroup.path.join("pids.events"), "max 1\n").unwrap();
+            assert_eq!(cgroup.newly_exceeded().is_some(), most == "21");
         }
     }
 }
