@@ -36,6 +36,7 @@ pub(super) fn launch(
     terminal: Option<BorrowedFd<'_>>,
     group: Group<'_>,
     limits: &Limits,
+    may_be_stopped: bool,
 ) -> Result<Pid, Failure> {
     let on_terminal = request.terminal.as_ref().map_or([false; 3], |terminal| terminal.streams);
     let mut given = given.iter().map(AsFd::as_fd);
@@ -53,6 +54,7 @@ pub(super) fn launch(
         directory: Some(&c_string(&request.directory)?),
         group,
         limits,
+        may_be_stopped,
         #[cfg(target_os = "linux")]
         identity: None,
     })

@@ -22,6 +22,8 @@ pub(crate) struct Supervisor {
     running: Vec<Running>,
     /// The forks that each supervise one job.
     leaders: Vec<Pid>,
+    /// An earlier command may have left something that can signal the next one.
+    has_company: bool,
 }
 
 struct Running {
@@ -42,7 +44,14 @@ impl Supervisor {
 
     fn with(limits: Limits, terminals: Terminals) -> io::Result<Self> {
         let children = Signals::catch(&[Signal::SIGCHLD])?;
-        Ok(Self { children, limits, terminals, running: Vec::new(), leaders: Vec::new() })
+        Ok(Self {
+            children,
+            limits,
+            terminals,
+            running: Vec::new(),
+            leaders: Vec::new(),
+            has_company: false,
+        })
     }
 
     /// For a supervisor that may not open terminals itself.
@@ -73,25 +82,27 @@ impl Supervisor {
             let streams: Vec<OwnedFd> = descriptors.collect();
             if !request.terminal.as_ref().is_some_and(|terminal| terminal.job_control) {
                 self.start(&request, link, streams);
-                continue;
-            }
-            match fork() {
-                Ok(Some(leader)) => self.leaders.push(leader),
-                Ok(None) => {
-                    drop(requests);
-                    self.lead_session(&request, link, streams);
+            } else {
+                match fork() {
+                    Ok(Some(leader)) => self.leaders.push(leader),
+                    Ok(None) => {
+                        drop(requests);
+                        self.lead_session(&request, link, streams);
+                    }
+                    Err(error) => drop(link.send(&Report::Failed(error.into()))),
                 }
-                Err(error) => drop(link.send(&Report::Failed(error.into()))),
             }
+            self.has_company = true;
         }
     }
 
     /// The kernel suspends a job only if its parent is in the same session, so a job gets a
     /// supervisor of its own that leads one.
     fn lead_session(self, request: &Spawn, link: Channel, streams: Vec<OwnedFd>) -> ! {
-        let Self { children, limits, terminals, running, .. } = self;
+        let Self { children, limits, terminals, running, has_company, .. } = self;
         drop((children, running));
         if let Ok(mut leader) = Self::with(limits, terminals) {
+            leader.has_company = has_company;
             // It outlives a hang-up, to report how the job ended.
             let _ = nix::sys::signal::SigSet::from(Signal::SIGHUP).thread_block();
             leader.start(request, link, streams);
@@ -127,7 +138,9 @@ impl Supervisor {
         link: &Channel,
         streams: &[OwnedFd],
     ) -> Result<(Pid, Option<OwnedFd>), Failure> {
-        let launch = |terminal, group| launch(request, streams, terminal, group, &self.limits);
+        let launch = |terminal, group| {
+            launch(request, streams, terminal, group, &self.limits, self.has_company)
+        };
         let Some(wanted) = &request.terminal else {
             return Ok((launch(None, Group::Session(None))?, None));
         };

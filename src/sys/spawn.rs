@@ -5,13 +5,21 @@ use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+#[cfg(target_os = "linux")]
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::event::Timespec;
+use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
 #[cfg(target_os = "linux")]
 use super::namespace::Identity;
+
+/// How often a child that has not reached `exec` is looked at.
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+/// A child that is stopped more often than this before `exec` is killed.
+const MOST_STOPS: u32 = 3;
 
 /// Everything about a program to start.
 pub(crate) struct Program<'a> {
@@ -24,6 +32,8 @@ pub(crate) struct Program<'a> {
     pub directory: Option<&'a CStr>,
     pub group: Group<'a>,
     pub limits: &'a [(Resource, Rlimit)],
+    /// A hostile process could stop the child before `exec`, and the caller must not wait on that.
+    pub may_be_stopped: bool,
     /// Starts it as the first process of new user and PID namespaces.
     #[cfg(target_os = "linux")]
     pub identity: Option<&'a Identity>,
@@ -98,6 +108,15 @@ pub(crate) fn spawn(program: &Program<'_>) -> Result<Pid, Failure> {
     }
 }
 
+fn move_on_if_stopped(child: Pid, stops: &mut u32) {
+    use rustix::process::{Signal, kill_process, waitid};
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if waitid(WaitId::Pid(child), options).is_ok_and(|it| it.is_some_and(|it| it.stopped())) {
+        *stops += 1;
+        let _ = kill_process(child, if *stops > MOST_STOPS { Signal::KILL } else { Signal::CONT });
+    }
+}
+
 fn pointers(first: Option<&CStr>, strings: &[CString]) -> Vec<Cell<*const c_char>> {
     let strings = first.into_iter().chain(strings.iter().map(CString::as_c_str));
     strings.map(CStr::as_ptr).chain([std::ptr::null()]).map(Cell::new).collect()
@@ -117,25 +136,47 @@ impl Child<'_> {
     #[cfg(target_os = "linux")]
     fn start(&self) -> io::Result<Pid> {
         extern "C" fn enter(child: *mut libc::c_void) -> c_int {
-            // SAFETY: `start` passes itself, and sleeps for as long as this function runs.
+            // SAFETY: `start` passes itself, and waits for as long as this function runs.
             let child = unsafe { &*child.cast::<Child<'_>>() };
             child.failure.set(Some(child.run()));
             127
         }
 
         let namespaces = self.program.identity.map_or(0, |_| super::namespace::OUTER_NAMESPACES);
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD | namespaces;
+        // Nothing wakes a thread from `vfork`. The kernel clears this word at the same moment.
+        let shares_memory = AtomicU32::new(self.program.may_be_stopped.into());
+        let wait = if self.program.may_be_stopped {
+            libc::CLONE_CHILD_CLEARTID
+        } else {
+            libc::CLONE_VFORK
+        };
+        let flags = libc::CLONE_VM | wait | libc::SIGCHLD | namespaces;
         let mut stack = Box::<[u128]>::new_uninit_slice(4096);
         let top = stack.as_mut_ptr_range().end.cast();
         // SAFETY: the stack is aligned, unused and outlives the child's use of it. The child takes
-        // no lock, allocates nothing, and writes only to cells that this sleeping thread owns.
-        let pid = unsafe { libc::clone(enter, top, flags, (&raw const *self).cast_mut().cast()) };
-        super::process::started(pid)
+        // no lock, allocates nothing, and writes only to cells that this waiting thread owns. The
+        // wait below leaves those cells and `errno` alone, since rustix calls the kernel directly.
+        let pid = unsafe {
+            let (this, none) =
+                ((&raw const *self).cast_mut().cast(), std::ptr::null_mut::<c_int>());
+            libc::clone(enter, top, flags, this, none, none, shares_memory.as_ptr())
+        };
+        let (pid, mut stops) = (super::process::started(pid)?, 0);
+        let is_starting = || shares_memory.load(Ordering::Acquire) != 0;
+        while is_starting() {
+            let flags = rustix::thread::futex::Flags::empty();
+            let _ = rustix::thread::futex::wait(&shares_memory, flags, 1, Some(&LOOK_EVERY));
+            if is_starting() {
+                move_on_if_stopped(pid, &mut stops);
+            }
+        }
+        Ok(pid)
     }
 
     /// The child reports a failure through a pipe that a successful `exec` closes.
     #[cfg(not(target_os = "linux"))]
     fn start(&self) -> io::Result<Pid> {
+        use rustix::event::{PollFd, PollFlags, poll};
         let (reader, writer) = io::pipe()?;
         let above = self.moved.len() as c_int;
         let report = rustix::io::fcntl_dupfd_cloexec(&writer, above)?;
@@ -151,6 +192,10 @@ impl Child<'_> {
         }
         let pid = super::process::started(pid)?;
         drop(report);
+        let (mut polled, mut stops) = ([PollFd::new(&reader, PollFlags::IN)], 0);
+        while self.program.may_be_stopped && poll(&mut polled, Some(&LOOK_EVERY)) == Ok(0) {
+            move_on_if_stopped(pid, &mut stops);
+        }
         let length = rustix::io::retry_on_intr(|| rustix::io::read(&reader, &mut message))?;
         self.failure.set(postcard::from_bytes(&message[..length]).ok());
         Ok(pid)

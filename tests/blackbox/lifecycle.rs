@@ -23,6 +23,7 @@ on_every_backend!(
     suspending_the_launcher_suspends_the_command,
     its_limits_and_processors_are_the_users_own,
 );
+crate::on_namespace_backends!(a_command_that_stops_all_others_holds_up_no_timeout);
 
 /// Starts a script that prints a line when it is ready, and waits for that.
 fn started(command: &mut Command) -> (Child, BufReader<ChildStdout>) {
@@ -151,6 +152,27 @@ fn a_timeout_ends_the_whole_tree(project: &Project) {
     outcome.exits(124).prints("ready").says("ran past its timeout");
     assert_eq!(marked(project), "");
     project.run(&["--timeout", "10m", "true"]).outcome().ok();
+}
+
+fn a_command_that_stops_all_others_holds_up_no_timeout(project: &Project) {
+    let jail = project.builder().start().unwrap();
+    // In the jail's PID namespace, -1 is the jail's own processes.
+    let script = "[ $PPID = 1 ] || exit; : > ready; while :; do kill -STOP -1; done 2> /dev/null";
+    let mut stopper = jail.shell(script).spawn().unwrap();
+    eventually("it has started", || project.path("ready").exists());
+    let others = std::thread::spawn(move || {
+        for _ in 0..10 {
+            let mut command = jail.command("sleep");
+            // A long search keeps the command from `exec` for long enough to be stopped.
+            command.arg("600").env("PATH", "/usr/none:".repeat(5000) + "/usr/bin:/bin");
+            let exit = command.timeout(Duration::from_millis(20)).output().unwrap().exit;
+            assert_eq!(exit.status.signal(), Some(libc::SIGKILL));
+        }
+    });
+    eventually("each has been ended", || others.is_finished());
+    others.join().unwrap();
+    stopper.kill();
+    assert_eq!(stopper.wait().unwrap().status.signal(), Some(libc::SIGKILL));
 }
 
 fn killing_the_launcher_at_any_moment_leaves_nothing(project: &Project) {
