@@ -1,4 +1,4 @@
-//! A host whose bubblewrap passes on no capabilities, as Ubuntu's AppArmor profile has it.
+//! Hosts whose bubblewrap is older, or passes on no capabilities, as Ubuntu's AppArmor profile has it.
 #![cfg(target_os = "linux")]
 
 mod rig;
@@ -14,9 +14,24 @@ fn run(project: &Project, arguments: &[&str]) -> Command {
 
 /// `vis-jail`, in a mount namespace where `bwrap` drops what it is asked to add.
 fn vis_jail(project: &Project, name: &str, arguments: &[&str]) -> Command {
+    wrapped(project, "0.12.0", NO_CAPABILITIES, name, arguments)
+}
+
+const NO_CAPABILITIES: &str = r#"set -- "$1" "$2" --cap-drop ALL "$3""#;
+
+/// `vis-jail`, in a mount namespace where `bwrap` gives this version, and runs a script first.
+fn wrapped(
+    project: &Project,
+    version: &str,
+    first: &str,
+    name: &str,
+    arguments: &[&str],
+) -> Command {
     let (real, wrapper) = (project.outside.join("bwrap"), project.outside.join("wrapper"));
-    let script =
-        format!("#!/bin/sh\nexec {} \"$1\" \"$2\" --cap-drop ALL \"$3\"\n", real.display());
+    let script = format!(
+        "#!/bin/sh\n[ $1 != --version ] || exec echo bubblewrap {version}\n{first}\nexec {} \"$@\"\n",
+        real.display()
+    );
     // A program that this process wrote could still be open in another test's child.
     project.command("cp").arg("/usr/bin/bwrap").arg(&real).outcome().ok();
     project.command("install").arg(project.write("~/script", script)).arg(&wrapper).outcome().ok();
@@ -36,6 +51,15 @@ fn repository() -> Project {
 
 #[test]
 fn the_whole_policy_holds() {
+    holds_with(run);
+}
+
+#[test]
+fn the_whole_policy_holds_with_an_older_bubblewrap() {
+    holds_with(|project, arguments| wrapped(project, "0.11.0", "", "run", arguments));
+}
+
+fn holds_with(run: fn(&Project, &[&str]) -> Command) {
     let project = repository();
     let attempts = [
         "cat deep/er/key",
@@ -75,4 +99,33 @@ fn a_denied_file_that_the_host_replaces_stops_the_jail() {
 fn verify_takes_that_stop_for_a_refusal() {
     let outcome = vis_jail(&repository(), "verify", &["--all"]).outcome();
     outcome.exits(0).prints("pass  cannot keep reading a denied file");
+}
+
+#[test]
+fn an_older_bubblewrap_is_refused_where_only_it_may_mount() {
+    let outcome = wrapped(&repository(), "0.9.0", NO_CAPABILITIES, "run", &["true"]).outcome();
+    outcome.exits(125).says("upgrade bubblewrap");
+}
+
+#[test]
+fn an_older_bubblewrap_is_led_through_no_link() {
+    for (granted, swapped) in
+        [("~/way/file", "$(find ~ -path '*/home/*/home/way')"), ("way/file", "way")]
+    {
+        let project = Project::on("bwrap");
+        let (file, victim) = (project.write(granted, "text"), project.outside.join("victim"));
+        std::fs::create_dir(&victim).unwrap();
+        let arguments = ["--ro", file.to_str().unwrap(), "cat", file.to_str().unwrap()];
+        let run = |first: &str| wrapped(&project, "0.11.0", first, "run", &arguments).outcome();
+        assert_eq!(run("").ok(), "text");
+
+        // What another jail could do once the plan is made. bubblewrap has the host at /oldroot.
+        let swap = format!(
+            "HOME={}; cd ~/project; way={swapped}; mv $way $way.old; ln -s /oldroot{} $way",
+            project.home.display(),
+            victim.display()
+        );
+        run(&swap).exits(125).says(&format!("mount {}: Too many levels", file.display()));
+        assert_eq!(victim.read_dir().unwrap().count(), 0);
+    }
 }

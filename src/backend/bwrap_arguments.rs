@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::VAULT;
 use crate::plan::content::Content;
-use crate::plan::layout::{Cover, CoverKind, GrantKind, Layout, Overlay};
+use crate::plan::layout::{Cover, CoverKind, Grant, GrantKind, Layout, Overlay};
 
 pub(super) enum Argument<'a> {
     Word(OsString),
@@ -26,6 +26,36 @@ pub(super) struct Rendering<'a> {
     pub left_to_init: Vec<Cover>,
 }
 
+/// How much of a layout bubblewrap mounts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Share {
+    /// Everything but the covers past this many.
+    UpToCovers(usize),
+    /// Nothing inside a grant, where another jail could put a link in the way. Inner grants wait
+    /// in the vault for the init, which follows no link.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    Outermost,
+}
+
+/// The folder of the vault where inner grants wait. It exists only under [`Share::Outermost`].
+pub(super) fn waiting_room() -> PathBuf {
+    Path::new(VAULT).join("inner")
+}
+
+/// The name in the waiting room of a grant that lies inside another.
+pub(super) fn waiting_name(layout: &Layout, grant: &Grant) -> Option<PathBuf> {
+    layout.grant_above(grant.target.parent()?)?;
+    Some(layout.grants.partition_point(|other| other.target < grant.target).to_string().into())
+}
+
+impl Share {
+    /// Where bubblewrap mounts a grant.
+    pub(super) fn place(self, layout: &Layout, grant: &Grant) -> PathBuf {
+        let name = waiting_name(layout, grant).filter(|_| self == Self::Outermost);
+        name.map_or_else(|| grant.target.clone(), |name| waiting_room().join(name))
+    }
+}
+
 const PREAMBLE: [&str; 8] = [
     "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts",
     "--as-pid-1",
@@ -38,12 +68,16 @@ const PREAMBLE: [&str; 8] = [
     "--chdir /",
 ];
 
-pub(super) fn render(layout: &Layout, most_covers: usize) -> Rendering<'_> {
+pub(super) fn render(layout: &Layout, share: Share) -> Rendering<'_> {
     let lines = PREAMBLE.iter().map(|line| line.split(' ').map(word).collect()).collect();
     let mut rendering = Rendering { lines, left_to_init: Vec::new() };
     rendering.line([word("--dir"), word(VAULT)]);
+    if share == Share::Outermost {
+        rendering.line([word("--dir"), word(waiting_room())]);
+    }
     for grant in &layout.grants {
-        if let Some(Overlay { target, upper, work }) = layout.overlay_above(&grant.target) {
+        let target = share.place(layout, grant);
+        if let Some(Overlay { upper, work, .. }) = layout.overlay_above(&grant.target) {
             rendering.line([word("--overlay-src"), word(&grant.source)]);
             rendering.line([word("--overlay"), word(upper), word(work), word(target)]);
             continue;
@@ -53,17 +87,19 @@ pub(super) fn render(layout: &Layout, most_covers: usize) -> Rendering<'_> {
             GrantKind::ReadWrite | GrantKind::Private => "--bind",
             GrantKind::Device => "--dev-bind",
         };
-        rendering
-            .line([Argument::Bind { option, source: grant.source.clone() }, word(&grant.target)]);
+        rendering.line([Argument::Bind { option, source: grant.source.clone() }, word(target)]);
     }
     // The plan makes the links inside private folders itself.
     for link in layout.links.iter().filter(|link| layout.grant_above(&link.path).is_none()) {
         rendering.line([word("--symlink"), word(&link.points_to), word(&link.path)]);
     }
     for file in &layout.generated {
-        rendering.file("0444", &file.content, &file.path);
+        if share != Share::Outermost || layout.grant_above(&file.path).is_none() {
+            rendering.file("0444", &file.content, &file.path);
+        }
     }
 
+    let most_covers = if let Share::UpToCovers(most) = share { most } else { 0 };
     let (first, rest) = layout.covers.split_at(most_covers.min(layout.covers.len()));
     let mut views = BTreeSet::new();
     for cover in first {

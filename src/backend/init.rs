@@ -1,6 +1,6 @@
 //! The launcher's handle on a jail's init, the process that everything in the jail descends from.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -57,6 +57,8 @@ pub(super) struct Start<'a> {
     pub arguments: &'a [&'a OsStr],
     /// They become descriptors 4, 5 and so on.
     pub descriptors: &'a [OwnedFd],
+    /// The launcher's `LD_LIBRARY_PATH`, which an embedder may need to start at all.
+    pub libraries: Option<OsString>,
     #[cfg(target_os = "linux")]
     pub identity: Option<&'a crate::sys::namespace::Identity>,
 }
@@ -68,6 +70,7 @@ impl<'a> Start<'a> {
             program,
             arguments: &[],
             descriptors: &[],
+            libraries: std::env::var_os("LD_LIBRARY_PATH"),
             #[cfg(target_os = "linux")]
             identity: None,
         }
@@ -81,9 +84,10 @@ impl<'a> Start<'a> {
         descriptors.extend(self.descriptors.iter().map(AsFd::as_fd));
         let arguments = [OsStr::new("vis-jail-init")].into_iter();
         let arguments = arguments.chain(self.arguments.iter().copied()).map(c_string);
-        // An embedder may need this to start at all. It is the launcher's own, and no command's.
-        let libraries = std::env::var_os("LD_LIBRARY_PATH")
-            .map(|path| c_string([OsStr::new("LD_LIBRARY_PATH"), &path].join(OsStr::new("="))));
+        let libraries = self
+            .libraries
+            .as_ref()
+            .map(|path| c_string([OsStr::new("LD_LIBRARY_PATH"), path].join(OsStr::new("="))));
         let role = c_string(format!("{ROLE_VARIABLE}={}", self.role));
         #[cfg(test)]
         let libraries = libraries.into_iter().chain(crate::layer::setting().map(c_string));

@@ -83,7 +83,8 @@ impl Backend {
         if self == Self::Seatbelt {
             return seatbelt::render(policy, plan);
         }
-        Ok(bwrap_arguments::render(&plan.layout, usize::MAX).to_text())
+        let everything = bwrap_arguments::Share::UpToCovers(usize::MAX);
+        Ok(bwrap_arguments::render(&plan.layout, everything).to_text())
     }
 
     /// Starts the backend's init, if it can start before there is a plan.

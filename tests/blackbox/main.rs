@@ -20,6 +20,8 @@ mod files;
 mod guards;
 #[cfg(target_os = "linux")]
 mod landlock;
+#[cfg(target_os = "linux")]
+mod libraries;
 mod lifecycle;
 mod limits;
 #[cfg(target_os = "linux")]

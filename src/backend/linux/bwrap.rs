@@ -4,18 +4,19 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::fs::MemfdFlags;
 
 use super::mounts::{locate, locate_source};
 use crate::Error;
-use crate::backend::bwrap_arguments::{Argument, Rendering, render};
+use crate::backend::bwrap_arguments::{Argument, Rendering, Share, render};
 use crate::backend::init::{Init, Start};
 use crate::error::Step;
 use crate::plan::Plan;
 use crate::plan::content::Content;
-use crate::plan::layout::Layout;
+use crate::plan::layout::{GrantKind, Layout};
 use crate::sys::entry::ROLE_VARIABLE;
 
 pub(in crate::backend) const ROLE: &str = "bwrap";
@@ -26,6 +27,9 @@ const PLACES: [&str; 4] =
 
 /// bubblewrap's time grows with the square of its mounts, so the init makes those past this many.
 const MOST_COVERS: usize = 64;
+
+/// Before this version, bubblewrap follows a link on the way to a mount point, also to the host.
+const FOLLOWS_NO_LINKS: [u32; 2] = [0, 12];
 
 /// The first descriptor after the standard streams and the init's channel.
 const FIRST_DESCRIPTOR: usize = 4;
@@ -45,8 +49,12 @@ pub(in crate::backend) fn start(
     layout: &mut Layout,
 ) -> Result<Init, Error> {
     let bwrap = find(plan)?;
-    let most_covers = if passes_on_capabilities() { MOST_COVERS } else { usize::MAX };
-    let Rendering { lines, left_to_init } = render(layout, most_covers);
+    let share = share_of(bwrap, plan, layout);
+    let Rendering { mut lines, left_to_init } = render(layout, share);
+    if let Some(libraries) = libraries(plan, layout, share) {
+        let words = ["--setenv".into(), "LD_LIBRARY_PATH".into(), libraries];
+        lines.push(words.map(Argument::Word).into());
+    }
 
     let mut descriptors = Descriptors(Vec::new());
     let mut list = Vec::new();
@@ -63,9 +71,53 @@ pub(in crate::backend) fn start(
 
     layout.covers = left_to_init;
     let arguments = [OsStr::new("--args"), &list, program.as_os_str()];
-    let start =
-        Start { arguments: &arguments, descriptors: &descriptors.0, ..Start::new("", bwrap) };
+    let start = Start {
+        arguments: &arguments,
+        descriptors: &descriptors.0,
+        libraries: None,
+        ..Start::new("", bwrap)
+    };
     start.spawn().step(|| format!("start {}", bwrap.display()))
+}
+
+fn share_of(bwrap: &Path, plan: &Plan, layout: &Layout) -> Share {
+    if version(bwrap) < Some(FOLLOWS_NO_LINKS) {
+        return Share::Outermost;
+    }
+    if !passes_on_capabilities() {
+        return Share::UpToCovers(usize::MAX);
+    }
+    // Libraries of an inner grant are safe to load only while it waits in the vault.
+    let usual = Share::UpToCovers(MOST_COVERS);
+    let is_enough = libraries(plan, layout, usual) == libraries(plan, layout, Share::Outermost);
+    if is_enough { usual } else { Share::Outermost }
+}
+
+fn version(bwrap: &Path) -> Option<[u32; 2]> {
+    let output = Command::new(bwrap).arg("--version").env_clear().output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    let mut numbers = text.trim().strip_prefix("bubblewrap ")?.split('.').map(str::parse);
+    Some([numbers.next()?.ok()?, numbers.next()?.ok()?])
+}
+
+/// The init is loaded inside the jail's tree, where a path may mean a folder that commands write.
+/// So of the launcher's `LD_LIBRARY_PATH`, it gets only the host's own read-only folders.
+fn libraries(plan: &Plan, layout: &Layout, share: Share) -> Option<OsString> {
+    let inside = |entry: PathBuf| {
+        let real = entry.canonicalize().ok().filter(|_| entry.is_absolute())?;
+        let grant = layout.grant_above(&real).filter(|it| it.kind == GrantKind::ReadOnly)?;
+        let place = share.place(layout, grant).join(real.strip_prefix(&grant.target).ok()?);
+        // Inside a writable folder, another jail could rename the way to it.
+        let overlaps = |folder: &Path| folder.starts_with(&real) || place.starts_with(folder);
+        let mut writable = layout.grants.iter().filter(|it| it.kind.is_writable());
+        let is_exposed = plan.can_write(&entry) || writable.any(|it| overlaps(&it.target));
+        // The loader splits at two of these, and expands the third.
+        let is_plain = !place.as_os_str().as_encoded_bytes().iter().any(|it| b":;$".contains(it));
+        (is_plain && !is_exposed).then_some(place)
+    };
+    let path = std::env::var_os("LD_LIBRARY_PATH")?;
+    let kept = std::env::join_paths(std::env::split_paths(&path).filter_map(inside));
+    kept.ok().filter(|kept| !kept.is_empty())
 }
 
 /// Ubuntu's AppArmor profile for bubblewrap strips them from whatever it starts.

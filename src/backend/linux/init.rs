@@ -18,10 +18,12 @@ use rustix::process::DumpableBehavior;
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::covers::{Covers, Vault};
+use super::mounts::locate;
 use super::root::{Host, Root};
 use super::rules::Rules;
 use super::{network, placement, superuser, system_calls};
 use crate::Error;
+use crate::backend::bwrap_arguments::waiting_room;
 use crate::backend::protocol::{Answer, Request, Setup};
 use crate::error::Step;
 use crate::layer::Layer;
@@ -77,7 +79,15 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let progress = || from_other_thread(&progress)?;
 
     let (root, vault) = (builder == Builder::Init).then(Root::new).transpose()?.unzip();
+    let waiting = root.is_none().then(|| locate(&waiting_room()).ok()).flatten();
     let vault = vault.or_else(|| may_mount.then(Vault::new)?.ok());
+    if waiting.is_some() && vault.is_none() {
+        return Err(Error::Unenforceable {
+            what: "a jail with a bubblewrap before 0.12, on a host that lets only it mount".into(),
+            fix: "upgrade bubblewrap, or install the profile of `vis-jail doctor --apparmor`"
+                .into(),
+        });
+    }
     let (setup, mut streams) = launcher.receive_with::<Setup>().step(|| "read the plan")?;
     let (setup, commands) = (Arc::new(setup), Channel::from(streams.remove(0)));
     let _ = send_setup.send(Arc::clone(&setup));
@@ -87,6 +97,7 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let keys = vault.as_ref().map(|_| Cover { path: "/proc/keys".into(), kind: CoverKind::Hidden });
     let mut covers = Covers::new(layout, vault);
     let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
+    waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
     let _ = send_rules.send(Rules::for_mounted(layout, streams)?);
     covers.apply(&layout.covers)?;
     covers.apply(keys.as_slice())?;

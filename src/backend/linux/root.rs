@@ -11,9 +11,10 @@ use rustix::mount::{MountAttrFlags, UnmountFlags};
 use super::covers::{Covers, Vault};
 use super::mounts::{
     INERT, NO_SETUID, READ_ONLY, attach, copy, file_system, locate, locate_at, locate_source,
-    write_new,
+    type_of, write_new,
 };
 use crate::Error;
+use crate::backend::bwrap_arguments::waiting_name;
 use crate::error::Step;
 use crate::layer::Layer;
 use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Layout};
@@ -120,6 +121,29 @@ impl Root {
         let host = self.pivot().step(|| "enter the jail's root")?;
         over_host_files.into_iter().try_for_each(|file| covers.replace(file))?;
         Ok(host)
+    }
+
+    /// Mounts what an older bubblewrap was not trusted with: all that lies inside a grant.
+    pub(super) fn complete(
+        waiting_room: OwnedFd,
+        layout: &Layout,
+        covers: &mut Covers,
+    ) -> Result<(), Error> {
+        let tree = locate(Path::new("/")).step(|| "open the jail's root")?;
+        let root = Self { tree, beneath: waiting_room };
+        for grant in &layout.grants {
+            let Some(name) = waiting_name(layout, grant) else { continue };
+            let mount = || {
+                let tree = copy(locate_at(&root.beneath, &name)?, MountAttrFlags::empty())?;
+                attach(&tree, root.mount_point(layout, &grant.target, type_of(&tree)?.is_dir())?)
+            };
+            mount().step(|| format!("mount {}", grant.target.display()))?;
+        }
+        for file in layout.generated.iter().filter(|it| layout.grant_above(&it.path).is_some()) {
+            root.generate(layout, file).step(|| format!("write {}", file.path.display()))?;
+            covers.replace(file)?;
+        }
+        Ok(())
     }
 
     fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<()> {
