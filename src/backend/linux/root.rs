@@ -14,9 +14,11 @@ use super::mounts::{
     write_new,
 };
 use crate::Error;
+use crate::backend::bwrap_arguments::waiting_name;
 use crate::error::Step;
 use crate::layer::Layer;
 use crate::plan::layout::{DEVICES, GeneratedFile, Grant, GrantKind, Layout};
+use crate::sys::files::type_of;
 use crate::sys::namespace::restrict_mount;
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -117,6 +119,29 @@ impl Root {
         let host = self.pivot().step(|| "enter the jail's root")?;
         over_host_files.into_iter().try_for_each(|file| covers.replace(file))?;
         Ok(host)
+    }
+
+    /// Mounts what an older bubblewrap was not trusted with: all that lies inside a grant.
+    pub(super) fn complete(
+        waiting_room: OwnedFd,
+        layout: &Layout,
+        covers: &mut Covers,
+    ) -> Result<(), Error> {
+        let tree = locate(Path::new("/")).step(|| "open the jail's root")?;
+        let root = Self { tree, beneath: waiting_room };
+        for grant in &layout.grants {
+            let Some(name) = waiting_name(layout, grant) else { continue };
+            let mount = || {
+                let tree = copy(locate_at(&root.beneath, &name)?, MountAttrFlags::empty())?;
+                attach(&tree, root.mount_point(layout, &grant.target, type_of(&tree)?.is_dir())?)
+            };
+            mount().step(|| format!("mount {}", grant.target.display()))?;
+        }
+        for file in layout.generated.iter().filter(|it| layout.grant_above(&it.path).is_some()) {
+            root.generate(layout, file).step(|| format!("write {}", file.path.display()))?;
+            covers.replace(file)?;
+        }
+        Ok(())
     }
 
     fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<()> {
