@@ -17,6 +17,7 @@ use crate::process::protocol::Order;
 use crate::sync::lock;
 use crate::sys::entry::ROLE_VARIABLE;
 use crate::sys::files::open_null;
+use crate::sys::release::Remains;
 use crate::sys::spawn::{Group, Program, c_string, spawn};
 
 /// Dropping it ends the jail, and waits until every process is gone.
@@ -27,16 +28,14 @@ pub(crate) struct Init {
     /// The folder that is the jail's `/dev/shm`, if that is not a mount.
     pub shared_memory: Option<PathBuf>,
     reaped: Once,
-    #[cfg(target_os = "linux")]
-    apart: Mutex<Option<super::linux::placement::Apart>>,
     keeper: Turns,
     commands: Turns,
     /// The init's end of `commands`, until it is handed over.
     far_commands: Option<Channel>,
     /// Where the init, or a program that starts it, explains why it died.
     complaints: Option<PipeReader>,
-    /// The jail's mount namespace. Holding it means that the init's exit does not take it down.
-    mounts: Mutex<Option<OwnedFd>>,
+    /// It comes last, since closing any socket may set off its release.
+    namespaces: Remains,
 }
 
 /// A channel that threads take turns on, and that can be closed in the middle of a turn.
@@ -122,26 +121,19 @@ impl Init {
             stopped: AtomicBool::new(false),
             shared_memory: None,
             reaped: Once::new(),
-            #[cfg(target_os = "linux")]
-            apart: Mutex::new(None),
             keeper,
             commands,
             far_commands: Some(far_commands),
             complaints,
-            mounts: Mutex::new(None),
+            namespaces: Remains::default(),
         })
     }
 
     /// Lets it work beside the launcher until it is set up.
     #[cfg(target_os = "linux")]
-    pub(super) fn apart(mut self) -> Self {
-        self.apart = Mutex::new(super::linux::placement::Apart::new(self.pid));
+    pub(super) fn apart(self) -> Self {
+        super::protocol::Processors::of_caller().send_away(self.pid);
         self
-    }
-
-    fn rejoin(&self) {
-        #[cfg(target_os = "linux")]
-        drop(lock(&self.apart).take());
     }
 
     pub(crate) fn pid(&self) -> Pid {
@@ -159,7 +151,6 @@ impl Init {
         setup: &Setup,
         streams: &[BorrowedFd<'_>],
     ) -> Result<Vec<OwnedFd>, Error> {
-        self.rejoin();
         let commands = self.far_commands.take().expect("an init is set up once");
         let descriptors = [&[commands.as_fd()], streams].concat();
         // An init that has failed already cannot be written to, but has left its answer.
@@ -177,9 +168,9 @@ impl Init {
         }
     }
 
-    /// Lets the jail's mounts be taken down in the background, with nobody waiting.
-    pub(super) fn hold_mounts(&mut self, namespace: Option<OwnedFd>) {
-        self.mounts = Mutex::new(namespace);
+    /// Keeps the init's exit from taking these down, which it would do while the launcher waits.
+    pub(super) fn hold_namespaces(&mut self, namespaces: Vec<OwnedFd>, until_exit: bool) {
+        self.namespaces = Remains::new(namespaces, until_exit);
     }
 
     pub(crate) fn ask(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
@@ -216,13 +207,9 @@ impl Init {
     /// Stops the init, and returns once it, and so the whole jail, has ended.
     pub(crate) fn end(&self) {
         self.reaped.call_once(|| {
-            // Its PID means nothing once it has been reaped.
-            self.rejoin();
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
-            if let Some(mounts) = lock(&self.mounts).take() {
-                crate::sys::release_later(vec![mounts]);
-            }
+            self.namespaces.release();
         });
     }
 }

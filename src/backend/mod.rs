@@ -104,7 +104,7 @@ impl Backend {
     }
 
     pub(crate) fn build(self, job: Job<'_>) -> Result<Built, Error> {
-        let Job { early, program, plan, supplied, mut setup, streams } = job;
+        let Job { early, program, plan, supplied, mut setup, streams, ends_launcher } = job;
         #[cfg(target_os = "linux")]
         if self.has_namespaces() {
             linux::host_sockets::cover(&mut setup.layout).step(|| "list the host's sockets")?;
@@ -125,9 +125,16 @@ impl Backend {
             Self::Landlock => Some(linux::landlock::adapt(&mut init, plan, supplied, &mut setup)?),
             _ => None,
         };
+        #[cfg(target_os = "linux")]
+        {
+            setup.processors = protocol::Processors::of_caller();
+            if self != Self::Bwrap {
+                setup.processors.bring_here(init.pid());
+            }
+        }
         let mut doorway = init.set_up(&setup, streams)?;
         if self.has_namespaces() {
-            init.hold_mounts(doorway.pop());
+            init.hold_namespaces(doorway.split_off(doorway.len().saturating_sub(2)), ends_launcher);
         }
         Ok(Built { backend: self, init, doorway, moved })
     }
@@ -154,6 +161,8 @@ pub(crate) struct Job<'a> {
     pub setup: Setup,
     /// Files that commands may open again as `/dev/stdout` and the like.
     pub streams: &'a [BorrowedFd<'a>],
+    /// This process exits as soon as the jail has ended.
+    pub ends_launcher: bool,
 }
 
 /// A jail that has no command yet.

@@ -16,7 +16,12 @@ pub(crate) struct Setup {
     pub limits: ProcessLimits,
     /// File system calls are shown to the launcher too.
     pub trace: bool,
+    pub processors: Processors,
 }
+
+/// Where the user lets commands run. The init's own affinity is narrower while it starts.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Processors(pub Vec<usize>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {

@@ -23,6 +23,8 @@ pub struct JailBuilder {
     pub(super) trace: bool,
     pub(super) draft: Option<String>,
     pub(super) init_program: Option<PathBuf>,
+    /// The jail is for one command, which this process stands in for.
+    pub(super) is_foreground: bool,
     pub(super) head_start: Option<(Backend, Init)>,
     /// Files that commands may open again as `/dev/stdout` and the like.
     pub(super) streams: Vec<BorrowedFd<'static>>,
@@ -38,6 +40,7 @@ impl JailBuilder {
             trace: false,
             draft: None,
             init_program: None,
+            is_foreground: false,
             head_start: None,
             streams: Vec::new(),
         }
@@ -93,6 +96,7 @@ impl JailBuilder {
 
     /// Prepares the jail for [`Command::run_in`](super::Command::run_in) this foreground.
     pub fn foreground(mut self, foreground: &mut Foreground) -> Self {
+        self.is_foreground = true;
         self.head_start = foreground.head_start.take();
         self.streams = super::stdio::standard_streams_that_are_files();
         self

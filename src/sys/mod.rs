@@ -18,11 +18,9 @@ pub(crate) mod open_sockets;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod readiness;
-mod release;
+pub(crate) mod release;
 pub(crate) mod signals;
 pub(crate) mod spawn;
-
-pub(crate) use release::release_later;
 
 /// Turns the C convention, -1 and `errno`, into a result.
 fn check<T: PartialEq + From<i8>>(result: T) -> std::io::Result<T> {

@@ -21,7 +21,7 @@ use super::covers::{Covers, Vault};
 use super::mounts::locate;
 use super::root::{Host, Root};
 use super::rules::Rules;
-use super::{network, placement, superuser, system_calls};
+use super::{network, superuser, system_calls};
 use crate::Error;
 use crate::backend::bwrap_arguments::waiting_room;
 use crate::backend::protocol::{Answer, Request, Setup};
@@ -75,7 +75,7 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let handovers = Handovers { setup, rules, commands };
     let thread = std::thread::Builder::new().stack_size(256 << 10);
     let supervisor = move || supervise(builder, &handovers, &send_progress);
-    placement::send_away(&thread.spawn(supervisor).step(|| "start the supervisor")?);
+    let supervisor = thread.spawn(supervisor).step(|| "start the supervisor")?;
     let progress = || from_other_thread(&progress)?;
 
     let (root, vault) = (builder == Builder::Init).then(Root::new).transpose()?.unzip();
@@ -90,6 +90,7 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     }
     let (setup, mut streams) = launcher.receive_with::<Setup>().step(|| "read the plan")?;
     let (setup, commands) = (Arc::new(setup), Channel::from(streams.remove(0)));
+    setup.processors.send_thread_away(&supervisor);
     let _ = send_setup.send(Arc::clone(&setup));
     let layout = &setup.layout;
 
@@ -105,13 +106,17 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
         covers.apply(&superuser::covers().step(|| "list /proc")?)?;
     }
 
+    setup.processors.rejoin();
+
     let mut doorway = progress()?;
     if builder == Builder::Init && !Layer::NetworkNamespace.is_missing() {
         // Or `/proc/1/net` would show the host's connections.
         network::enter(&doorway[0]).step(|| "enter the jail's network")?;
     }
     doorway.extend(progress()?);
-    let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain([own_mounts.as_fd()]).collect();
+    // A socket holds its network namespace.
+    let namespaces = [own_mounts.as_fd(), doorway[1].as_fd()];
+    let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain(namespaces).collect();
     launcher.send_with(&Answer::Ok(()), &doorway).step(|| "answer the launcher")?;
     let _ = send_commands.send(commands);
     host.map(Host::detach).transpose().step(|| "detach the host's files")?;
@@ -162,7 +167,7 @@ fn confine(
     let notifications = system_calls::in_namespaces(setup.trace).install()?;
     from_other_thread(&handovers.rules)?.enforce()?;
     let _ = progress.send(Ok(vec![notifications]));
-    placement::rejoin();
+    setup.processors.rejoin();
     Ok(supervisor)
 }
 

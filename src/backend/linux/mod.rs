@@ -10,7 +10,7 @@ mod mounts;
 pub(super) mod namespaces;
 mod network;
 mod overlay;
-pub(super) mod placement;
+mod placement;
 mod root;
 mod rules;
 mod superuser;

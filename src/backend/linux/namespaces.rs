@@ -29,7 +29,6 @@ pub(in crate::backend) fn start(program: &Path) -> Result<Init, Error> {
 pub(in crate::backend) fn fork() -> io::Result<Init> {
     let identity = Identity::of_caller();
     let (near, far) = Channel::pair()?;
-    super::placement::allowed();
     if let Some(pid) = fork_into_namespaces()? {
         return Init::new(pid, near, None).map(Init::apart);
     }

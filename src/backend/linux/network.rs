@@ -35,6 +35,8 @@ pub(super) fn adopt() -> io::Result<Vec<OwnedFd>> {
 fn open_doors(proxy: OwnedFd) -> io::Result<Vec<OwnedFd>> {
     // glibc looks up no IPv4 names for some callers while 127.0.0.1 is the only address.
     let _ = add_loopback_address(&proxy, Ipv4Addr::new(127, 0, 0, 2));
+    // Accepted sockets inherit it. BBR would pace loopback with a timer for each packet.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&proxy, "reno");
     rustix::net::bind(&proxy, &PROXY)?;
     rustix::net::listen(&proxy, i32::MAX)?;
 

@@ -1,54 +1,52 @@
 //! Spreads the parts of a launch over processors.
 //!
 //! A scheduler may leave a new task waiting behind its parent while another processor idles,
-//! and a launch is over before it balances. Commands get the user's own affinity.
+//! and a launch is over before it balances. So the init starts beside the launcher. Once the plan
+//! is sent, its first thread takes over the launcher's processor, and leaves its own to the
+//! supervisor. Both end with the user's affinity, which commands inherit.
 
-use std::sync::OnceLock;
 use std::thread::JoinHandle;
 
-use rustix::process::{Pid, getpid};
+use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// The processors that an init may use. One that is forked has them from its launcher.
-pub(super) fn allowed() -> Option<CpuSet> {
-    static ALLOWED: OnceLock<Option<CpuSet>> = OnceLock::new();
-    *ALLOWED.get_or_init(|| sched_getaffinity(None).ok())
-}
+use crate::backend::protocol::Processors;
 
-fn others(mut allowed: CpuSet) -> CpuSet {
-    allowed.unset(sched_getcpu());
-    allowed
-}
-
-/// Keeps an init off the launcher's processor. Drop it before the init has its plan.
-#[derive(Debug)]
-pub(in crate::backend) struct Apart {
-    init: Pid,
-    allowed: CpuSet,
-}
-
-impl Apart {
-    pub(in crate::backend) fn new(init: Pid) -> Option<Self> {
-        let allowed = sched_getaffinity(None).ok()?;
-        sched_setaffinity(Some(init), &others(allowed)).ok()?;
-        Some(Self { init, allowed })
+impl Processors {
+    /// Those that this thread may use.
+    pub(in crate::backend) fn of_caller() -> Self {
+        let Ok(allowed) = sched_getaffinity(None) else { return Self::default() };
+        let each = (0..CpuSet::MAX_CPU).filter(|&it| allowed.is_set(it));
+        Self(each.take(allowed.count() as usize).collect())
     }
-}
 
-impl Drop for Apart {
-    fn drop(&mut self) {
-        let _ = sched_setaffinity(Some(self.init), &self.allowed);
+    /// An empty set is refused by the kernel, and so changes nothing.
+    fn such_as(&self, is_wanted: impl Fn(usize) -> bool) -> CpuSet {
+        let mut set = CpuSet::new();
+        self.0.iter().filter(|&&it| is_wanted(it)).for_each(|&it| set.set(it));
+        set
     }
-}
 
-/// Keeps a new thread of an init off this processor, until it calls [`rejoin`].
-pub(super) fn send_away(thread: &JoinHandle<()>) {
-    if let Some(allowed) = allowed() {
-        crate::sys::process::set_affinity(thread, &others(allowed));
+    fn others(&self) -> CpuSet {
+        let here = sched_getcpu();
+        self.such_as(|it| it != here)
     }
-}
 
-/// Gives this thread the affinity of the init's first, which is the user's once the plan has come.
-pub(super) fn rejoin() {
-    let _ = sched_getaffinity(Some(getpid())).and_then(|users| sched_setaffinity(None, &users));
+    pub(in crate::backend) fn send_away(&self, process: Pid) {
+        let _ = sched_setaffinity(Some(process), &self.others());
+    }
+
+    pub(super) fn send_thread_away(&self, thread: &JoinHandle<()>) {
+        crate::sys::process::set_affinity(thread, &self.others());
+    }
+
+    pub(in crate::backend) fn bring_here(&self, process: Pid) {
+        let here = sched_getcpu();
+        let _ = sched_setaffinity(Some(process), &self.such_as(|it| it == here));
+    }
+
+    /// Lets this thread use them all.
+    pub(super) fn rejoin(&self) {
+        let _ = sched_setaffinity(None, &self.such_as(|_| true));
+    }
 }

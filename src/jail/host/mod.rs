@@ -42,9 +42,13 @@ pub(super) struct Host {
     /// What the jail itself sets, above every other source.
     own_variables: Variables,
     warden: Arc<Warden>,
+    /// Taken when the watcher and the proxy start.
+    unstarted: Mutex<Option<(Arc<Plan>, StartProxy)>>,
     /// Taken when the jail stops.
     services: Mutex<Option<Services>>,
 }
+
+type StartProxy = Box<dyn FnOnce() -> Result<Proxy, Error> + Send>;
 
 #[derive(Default)]
 struct Services {
@@ -127,7 +131,9 @@ impl Place for Host {
         };
         match self.warden.init.order(&Order::Spawn(request), &descriptors) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Error::Stopped),
-            sent => sent.step(|| "reach the jail").map(|()| link),
+            sent => {
+                sent.step(|| "reach the jail").and_then(|()| self.start_threads()).map(|()| link)
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::{Host, Proxy, Services, Variables, Warden, supplied};
+use super::{Host, Proxy, Services, StartProxy, Variables, Warden, supplied};
 use crate::backend::protocol::Setup;
 use crate::backend::{self, Built, Init, Job, Seatbelt};
 use crate::draft::Session;
@@ -16,12 +16,14 @@ use crate::policy::Policy;
 use crate::process::limits::Guard;
 use crate::process::protocol::ProcessLimits;
 use crate::process::raise_open_files_limit;
+use crate::sync::lock;
 use crate::{Backend, Error, environment};
 
 impl Host {
     pub(in crate::jail) fn start(options: JailBuilder) -> Result<Self, Error> {
         let observer = options.audience.observer();
         let JailBuilder { mut policy, backend, hooks, trace, head_start, streams, .. } = options;
+        let is_foreground = options.is_foreground;
         let program = options.init_program.map_or_else(backend::own_program, Ok)?;
         let mut draft = options.draft.map(|name| Session::begin(&name, &mut policy)).transpose()?;
         if policy.enabled() == Some(false) {
@@ -56,14 +58,17 @@ impl Host {
             let (init, proxy, variables) = seatbelt.start(&policy, &plan, egress, limits)?;
             let confinement = Some((Backend::Seatbelt, plan.clone()));
             let host = Self::new(confinement, policy, values, variables, init, observer);
-            return host.start_services(&plan, Proxy::OnHost(proxy), None).map(|()| host);
+            let proxy = Box::new(|| Ok(Proxy::OnHost(proxy)));
+            return host.start_services(plan, proxy, None, false).map(|()| host);
         }
         let supplied = &egress.take_files();
         let layout = supplied::add_files(plan.layout.clone(), supplied.clone());
 
         let job = |early| {
-            let setup = Setup { layout: layout.clone(), limits: limits.clone(), trace };
-            Job { early, program: &program, plan: &plan, supplied, setup, streams: &streams }
+            let (layout, limits) = (layout.clone(), limits.clone());
+            let setup = Setup { layout, limits, trace, ..Setup::default() };
+            let (streams, ends_launcher) = (&streams, is_foreground);
+            Job { early, program: &program, plan: &plan, supplied, setup, streams, ends_launcher }
         };
         let built = first_that_builds(&candidates, early, job);
         let Built { backend, init, doorway, moved } =
@@ -77,8 +82,9 @@ impl Host {
         }
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
-        let proxy = Proxy::serve(backend, egress, doorway, &plan, &host.warden, trace)?;
-        host.start_services(&plan, proxy, draft)?;
+        let (served, warden) = (plan.clone(), host.warden.clone());
+        let proxy = move || Proxy::serve(backend, egress, doorway, &served, &warden, trace);
+        host.start_services(plan, Box::new(proxy), draft, is_foreground)?;
         Ok(host)
     }
 
@@ -110,25 +116,38 @@ impl Host {
             values,
             own_variables,
             warden: Arc::new(Warden::new(init, backend, observer)),
+            unstarted: Mutex::default(),
             services: Mutex::new(Some(Services::default())),
         }
     }
 
+    /// With one command right ahead, the threads are started while it starts. Its traffic waits
+    /// for the proxy, and the watcher's first pass finds what has changed since the plan.
     fn start_services(
         &self,
-        plan: &Arc<Plan>,
-        proxy: Proxy,
+        plan: Arc<Plan>,
+        proxy: StartProxy,
         draft: Option<Session>,
+        is_foreground: bool,
     ) -> Result<(), Error> {
-        let (warden, egress) = (&self.warden, Some(proxy));
+        let warden = &self.warden;
         draft.iter().for_each(|draft| drop(warden.draft.set(draft.reach())));
         let killer = Arc::clone(warden);
         let exceeded = move |limit, value| killer.kill(Cause::Limit { limit, value });
         let (init, shared_memory) = (warden.init.pid(), warden.init.shared_memory.clone());
         let guard = Guard::start(&self.policy.limits, init, shared_memory, exceeded);
         let guard = guard.step(|| "enforce jail.limits")?;
-        let watch = Some(Watch::start(plan.clone(), warden.clone(), warden.observer.clone()));
-        *self.services() = Some(Services { egress, watch, guard, draft });
+        *self.services() = Some(Services { guard, draft, ..Services::default() });
+        *lock(&self.unstarted) = Some((plan, proxy));
+        if is_foreground { Ok(()) } else { self.start_threads() }
+    }
+
+    pub(super) fn start_threads(&self) -> Result<(), Error> {
+        let Some((plan, proxy)) = lock(&self.unstarted).take() else { return Ok(()) };
+        let (mut services, warden) = (self.services(), &self.warden);
+        let Some(services) = services.as_mut() else { return Ok(()) };
+        services.watch = Some(Watch::start(plan, warden.clone(), warden.observer.clone()));
+        services.egress = Some(proxy().inspect_err(|_| warden.init.stop())?);
         Ok(())
     }
 }

@@ -133,7 +133,7 @@ impl Watches {
     /// Closing it here would block for milliseconds.
     fn release(&mut self) {
         if let Some(inotify) = self.inotify.take() {
-            crate::sys::release_later(vec![inotify]);
+            crate::sys::release::abandon(vec![inotify]);
         }
     }
 }

@@ -94,6 +94,8 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
         supervise(&setup, processes, rules, far.into(), commands, (shared_memory, quarters));
     };
     drop((far, commands));
+    setup.processors.send_away(supervisor);
+    setup.processors.rejoin();
     // It must outlive the commands, also after a `pkill` that was meant for the launcher.
     let _ = nix::sys::signal::SigSet::all().thread_block();
     let processes = Processes { supervisor, is_scoped };
@@ -211,6 +213,7 @@ fn supervise(
         backstop::enforce()?;
         let listener = calls::filter(processes, setup.trace).install_for_broker()?;
         wait()?;
+        setup.processors.rejoin();
         rules.enforce()?;
         init.send_with(&Answer::Ok(()), &[listener.as_fd()]).step(|| "answer the init")?;
         Ok::<_, Error>((supervisor, heir))
