@@ -30,11 +30,15 @@ mod error;
 pub mod events;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod host;
 mod jail;
 mod layer;
 pub mod plan;
 pub mod policy;
 mod process;
+mod role;
+mod state;
+mod sync;
 mod sys;
 pub mod text;
 pub mod verify;

@@ -1,22 +1,20 @@
 //! File operations on trees that a jail wrote. None follows a link, or blocks on a FIFO.
 
 use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{AtFlags, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::node::Node;
-pub(super) use crate::plan::hostile::open_file;
-use crate::plan::hostile::{open_exactly, open_parent};
+pub(super) use crate::host::hostile::{create_file, open_file};
+use crate::host::hostile::{open_exactly, open_parent, set_mode_in};
 
 /// Past this many files, flushing the whole file system is quicker than flushing each.
 const MOST_SINGLE_FLUSHES: usize = 32;
@@ -35,12 +33,6 @@ pub(super) fn open_own_file(path: &Path) -> io::Result<File> {
     }
 }
 
-pub(super) fn create_file(path: &Path) -> io::Result<File> {
-    let (parent, name) = open_parent(path)?;
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?.into())
-}
-
 pub(super) fn create_folder(path: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     Ok(rustix::fs::mkdirat(parent, name, Mode::RWXU)?)
@@ -56,21 +48,7 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     let stat = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let kept = if Node::of(&stat).is_folder() { stat.st_mode & 0o2000 } else { 0 };
-    set_mode_at(&parent, name, mode as libc::mode_t | kept)
-}
-
-fn set_mode_at(parent: impl AsFd, name: &OsStr, mode: libc::mode_t) -> io::Result<()> {
-    let mode = nix::sys::stat::Mode::from_bits_truncate(mode);
-    Ok(fchmodat(parent, name, mode, FchmodatFlags::NoFollowSymlink)?)
-}
-
-pub(super) fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
-    let mut names = Vec::new();
-    for entry in rustix::fs::Dir::read_from(folder)? {
-        let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
-        names.extend((name != "." && name != "..").then_some(name));
-    }
-    Ok(names)
+    set_mode_in(&parent, name, mode as libc::mode_t | kept)
 }
 
 /// The stretches of a file that are not holes.
@@ -136,43 +114,6 @@ pub(super) fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
     let (parent, name) = open_parent(path)?;
     let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
     Ok(rustix::fs::unlinkat(parent, name, flags)?)
-}
-
-/// Removes whatever is at a path, however deep or locked, with three descriptors: each folder is
-/// moved up into the top one before it is emptied.
-pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
-    let Some(node) = Node::at(path) else { return Ok(()) };
-    if !node.is_folder() {
-        return remove(path, false);
-    }
-    set_mode(path, 0o700)?;
-    let top = open_exactly(path, OFlags::DIRECTORY)?;
-    let stem = crate::plan::private::unique_name("");
-    let (mut waiting, mut count) = (vec![OsString::from(".")], 0);
-    while let Some(name) = waiting.pop() {
-        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let folder = rustix::fs::openat(&top, &name, flags, Mode::empty())?;
-        for inner in names(&folder)? {
-            if rustix::fs::unlinkat(&folder, &inner, AtFlags::empty()).is_ok()
-                || rustix::fs::unlinkat(&folder, &inner, AtFlags::REMOVEDIR).is_ok()
-            {
-                continue;
-            }
-            set_mode_at(&folder, &inner, 0o700)?;
-            if name == "." {
-                waiting.push(inner);
-            } else {
-                count += 1;
-                let moved = OsString::from(format!("{count}{stem}"));
-                rustix::fs::renameat(&folder, &inner, &top, &moved)?;
-                waiting.push(moved);
-            }
-        }
-        if name != "." {
-            rustix::fs::unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
-        }
-    }
-    remove(path, true)
 }
 
 /// Returns once these files and folders would outlast a power cut.

@@ -5,24 +5,22 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::disk;
 use super::node::{Base, Node, Time};
 use super::terms::Terms;
 use super::upper::Upper;
 use crate::Error;
 use crate::error::Step;
-use crate::plan::private::{folder_name, replace_file, unique_name};
-use crate::plan::{hostile, resolve};
+use crate::host::{hostile, resolve};
 use crate::policy::Policy;
+use crate::state::{folder_name, make_folder, replace_file, unique_name};
 
 const HEADER: &[u8] = b"vis-jail draft 1\n";
 const RECORD: &str = "record";
@@ -88,17 +86,13 @@ impl Record {
     }
 }
 
-pub(super) fn project_of(policy: &Policy) -> &Path {
-    policy.workspace().unwrap_or(policy.start_dir())
-}
-
 fn top(policy: &Policy) -> PathBuf {
     resolve::follow(&policy.launcher.state_dir).real.join("drafts.v1")
 }
 
 impl Folder {
     pub(super) fn of(policy: &Policy, name: &str) -> Result<Self, Error> {
-        let path = top(policy).join(folder_name(project_of(policy))).join(name);
+        let path = top(policy).join(folder_name(policy.project())).join(name);
         let folder = Self { name: name.into(), path };
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
         let starts_well = name.starts_with(|it: char| it.is_ascii_alphanumeric());
@@ -140,7 +134,7 @@ impl Folder {
     /// Makes the folder if need be.
     pub(super) fn lock(&self) -> Result<Lock, Error> {
         let attempt = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+            make_folder(&self.path)?;
             let file = File::open(&self.path)?;
             let identity = Node::of(&rustix::fs::fstat(&file)?).identity;
             match file.try_lock() {
@@ -215,7 +209,7 @@ impl Folder {
         let remove = || {
             let discarded = self.path.with_file_name(unique_name(DISCARDED));
             fs::rename(&self.path, &discarded)?;
-            disk::remove_tree(&discarded)
+            hostile::remove_tree(&discarded)
         };
         remove().step(|| format!("remove {}", self.path.display()))?;
         // A removal that was killed has left its folder, but not its lock.
@@ -224,7 +218,7 @@ impl Folder {
                 && let Ok(lock) = File::open(entry.path())
                 && lock.try_lock().is_ok()
             {
-                drop(disk::remove_tree(&entry.path()));
+                drop(hostile::remove_tree(&entry.path()));
             }
         }
         Ok(())

@@ -29,7 +29,7 @@ mod tunnel;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use hooks::{Answer, Filter, Hooks, Request, Response};
 pub(crate) use loopback::HostProxy;
@@ -45,21 +45,14 @@ use crate::events::Observer;
 use crate::plan::Plan;
 use crate::plan::layout::GeneratedFile;
 use crate::policy::Policy;
-use crate::policy::network::HostPattern;
+use crate::policy::environment::{Credential, proxy_variables};
+use crate::sync::lock;
 use credentials::Credentials;
 use gate::Gate;
 use trust::Trust;
 
 /// Where the proxy listens inside a jail. The port lies above the ephemeral range.
 pub(crate) const PROXY: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61080);
-
-/// A secret that only the proxy holds, and the hosts that it may be sent to.
-#[derive(Clone)]
-pub(crate) struct Credential {
-    pub name: String,
-    pub secret: String,
-    pub hosts: Vec<HostPattern>,
-}
 
 /// One jail's network, before and while it is served.
 pub(crate) struct Egress {
@@ -109,21 +102,6 @@ impl Egress {
     pub(crate) fn serve(&self, doorway: Doorway) -> std::io::Result<Serving> {
         Serving::start(self.gate.clone(), doorway)
     }
-}
-
-/// `all_proxy` is left out: httpx and others fail on a SOCKS URL, and an HTTP one adds nothing.
-fn proxy_variables(url: String) -> impl Iterator<Item = (OsString, OsString)> {
-    let local = "localhost,127.0.0.1,::1,0.0.0.0".to_owned();
-    [("http_proxy", url.clone()), ("https_proxy", url), ("no_proxy", local)]
-        .into_iter()
-        .flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.into(), value)])
-        .chain([("NODE_USE_ENV_PROXY".into(), "1".into())])
-        .map(|(name, value)| (name.into(), value.into()))
-}
-
-/// Locks a table whose entries stay valid even if a holder panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn random_bytes() -> std::io::Result<[u8; 16]> {

@@ -8,19 +8,17 @@ pub(crate) mod content;
 mod covers;
 mod deny_lists;
 pub(crate) mod draft;
+mod furnish;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 pub(crate) mod git;
-pub(crate) mod ground;
 pub(crate) mod guards;
 mod hard_links;
-pub(crate) mod hostile;
 mod keychain;
 pub(crate) mod layout;
-pub(crate) mod private;
+mod private;
 pub mod profiles;
 pub(crate) mod relocate;
-pub(crate) mod resolve;
 mod roots;
 mod scan;
 mod survey;
@@ -34,24 +32,24 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-#[cfg(target_os = "linux")]
-pub(crate) use private::remove_tree;
-pub(crate) use private::unique_name;
-pub use private::{clean, forget_writable};
+pub use crate::host::ground::forget_writable;
+pub use private::clean;
 pub use verdict::{Action, Verdict, why};
 pub(crate) use watch::{Enforcer, Watch};
 
 use crate::error::{Error, Step};
 use crate::events::Observer;
+use crate::host::ground::Ground;
+use crate::host::resolve::Link;
 use crate::policy::Policy;
 use crate::policy::files::Access;
 use crate::policy::files::denies::Denial;
 use crate::policy::files::rules::{Cause, FileRules, Supply};
+use crate::state::replace_file;
 use covers::Wanted;
-use ground::Ground;
 use guards::{Guard, Guards, Response, Sources};
 use keychain::Relay;
-use layout::{CoverKind, GeneratedFile, Grant, GrantKind, Layout, Link};
+use layout::{CoverKind, GeneratedFile, Grant, GrantKind, Layout};
 use private::PrivateFolders;
 use survey::Survey;
 
@@ -90,7 +88,7 @@ impl Plan {
             std::env::split_paths(launcher.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref()));
         let as_written: Vec<_> = search_path.collect();
         let search_path: Vec<_> = as_written.iter().map(|it| launcher.start_dir.join(it)).collect();
-        let workspace = policy.files.workspace.as_ref().map(|it| it.value.path.clone());
+        let workspace = policy.workspace().map(Path::to_owned);
 
         // What the user named comes first, since it decides which ground is hostile to the rest.
         let mut survey = Survey::new(policy, observer);
@@ -187,7 +185,7 @@ impl Plan {
         }
         if self.index_is_new {
             // Without it the next launch is slower, and no less safe.
-            drop(private::replace_file(
+            drop(replace_file(
                 &scan::index::location(&self.folders.project, &self.rules.denies),
                 &self.index,
             ));
@@ -206,7 +204,12 @@ impl Plan {
             ));
             self.layout.grants.retain(|grant| grant.source != relay.socket());
         }
-        private::furnish(&self.layout, |path| !self.files.contains(path))
+        self.furnish(&self.layout)
+    }
+
+    /// Makes the mount points in a layout's private folders, which may be a draft's.
+    pub(crate) fn furnish(&self, layout: &Layout) -> Result<(), Error> {
+        furnish::furnish(layout, |path| !self.files.contains(path))
     }
 }
 

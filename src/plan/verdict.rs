@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use super::Plan;
-use super::resolve::{self, Trail};
+use super::layout::DEVICES;
 use crate::Error;
 use crate::events::Observer;
+use crate::host::resolve::{self, Trail};
 use crate::policy::files::Access;
 use crate::policy::files::denies::DenyRule;
 use crate::policy::files::rules::{Basis, Cause, Supply};
 use crate::policy::{Origin, Policy};
 use crate::text::shell_word;
 
-/// What every backend supplies by itself.
-const OWN_DEVICES: &[&str] =
-    &["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
+/// What every backend supplies by itself, besides [`DEVICES`].
+const OWN_DEVICES: [&str; 3] = ["/dev/ptmx", "/dev/pts", "/dev/shm"];
 
 /// Something that a command may do to a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,17 @@ pub struct Verdict {
 
 /// Judges one action as a jail started now would. It changes nothing on the host.
 pub fn why(policy: &Policy, action: Action, path: &Path) -> Result<Verdict, Error> {
-    Ok(Plan::new(policy, &Observer::default())?.verdict(action, path))
+    let plan = Plan::new(policy, &Observer::default())?;
+    let verdict = plan.verdict(action, path);
+    #[cfg(target_os = "linux")]
+    if action == Action::Read
+        && !verdict.allowed
+        && plan.harmless_cargo_settings().contains(&verdict.path)
+    {
+        let but = "the landlock backend alone lets it be read, as cargo's settings with no secret";
+        return Ok(Verdict { reason: format!("{}; {but}", verdict.reason), ..verdict });
+    }
+    Ok(verdict)
 }
 
 impl Plan {
@@ -93,8 +103,7 @@ impl Plan {
     fn judge(&self, action: Action, trail: &Trail) -> Verdict {
         let path = &trail.real;
         let verdict = |allowed, reason, fix| Verdict { allowed, path: path.clone(), reason, fix };
-        let in_dev = path.strip_prefix("/dev").ok();
-        let own_device = in_dev.is_some_and(|it| OWN_DEVICES.iter().any(|own| it.starts_with(own)));
+        let own_device = DEVICES.iter().chain(&OWN_DEVICES).any(|own| path.starts_with(own));
         if own_device || path.starts_with("/proc") && action == Action::Read {
             return verdict(true, "the jail has its own (built in)".into(), None);
         }

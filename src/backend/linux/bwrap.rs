@@ -13,6 +13,7 @@ use super::mounts::{locate, locate_source};
 use crate::Error;
 use crate::backend::bwrap_arguments::{Argument, Rendering, Share, render};
 use crate::backend::init::{Init, Start};
+use crate::backend::kernel::restricts_user_namespaces;
 use crate::error::Step;
 use crate::plan::Plan;
 use crate::plan::content::Content;
@@ -84,7 +85,8 @@ fn share_of(bwrap: &Path, plan: &Plan, layout: &Layout) -> Share {
     if version(bwrap) < Some(FOLLOWS_NO_LINKS) {
         return Share::Outermost;
     }
-    if !passes_on_capabilities() {
+    // Ubuntu's AppArmor profile for bubblewrap leaves the init no capability to mount with.
+    if restricts_user_namespaces() {
         return Share::UpToCovers(usize::MAX);
     }
     // Libraries of an inner grant are safe to load only while it waits in the vault.
@@ -118,12 +120,6 @@ fn libraries(plan: &Plan, layout: &Layout, share: Share) -> Option<OsString> {
     let path = std::env::var_os("LD_LIBRARY_PATH")?;
     let kept = std::env::join_paths(std::env::split_paths(&path).filter_map(inside));
     kept.ok().filter(|kept| !kept.is_empty())
-}
-
-/// Ubuntu's AppArmor profile for bubblewrap strips them from whatever it starts.
-fn passes_on_capabilities() -> bool {
-    let restricted = std::fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
-    !restricted.is_ok_and(|setting| setting.starts_with(b"1"))
 }
 
 /// The descriptors that bubblewrap is started with.

@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
-use super::mounts::{
-    INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, type_of, write_new,
-};
+use super::mounts::{INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, write_new};
 use crate::Error;
 use crate::backend::VAULT;
 use crate::error::Step;
+use crate::host::hostile::has_gone;
+use crate::host::mounts::mount_points;
 use crate::layer::Layer;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
+use crate::sys::files::type_of;
 
 pub(super) struct Covers {
     /// Where the writable grants are mounted.
@@ -68,7 +69,7 @@ impl Covers {
         let is_pin = |cover: &&Cover| cover.kind == CoverKind::Pinned;
         for cover in covers.iter().filter(is_pin).chain(covers.iter().filter(|c| !is_pin(c))) {
             match self.cover(cover) {
-                Err(error) if has_gone(&error) => {}
+                Err(error) if Errno::from_io_error(&error).is_some_and(has_gone) => {}
                 result => result.step(|| format!("protect {}", cover.path.display()))?,
             }
         }
@@ -128,14 +129,7 @@ impl Covers {
         let inside = path.strip_prefix(grant).map_err(io::Error::other)?;
         let view = self.writable.iter().position(|other| other == grant).unwrap_or_default();
         let place = Path::new(VAULT).join(view.to_string()).join(inside).into_os_string();
-        let listed = place.into_encoded_bytes().into_iter().flat_map(|byte| match byte {
-            b' ' | b'\t' | b'\n' | b'\\' => format!("\\{byte:03o}").into_bytes(),
-            _ => vec![byte],
-        });
-        let (listed, mounts) =
-            (listed.collect::<Vec<u8>>(), std::fs::read("/proc/self/mountinfo")?);
-        let mut lines = mounts.split(|&byte| byte == b'\n');
-        Ok(lines.any(|line| line.split(|&byte| byte == b' ').nth(4) == Some(&listed)))
+        Ok(mount_points()?.iter().any(|point| point.as_os_str() == place))
     }
 
     fn mount_on_itself(&mut self, path: &Path, place: &OwnedFd) -> io::Result<()> {
@@ -214,8 +208,4 @@ fn describe(file: impl AsFd) -> io::Result<(bool, u16)> {
 
 fn is_read_only(file: impl AsFd) -> io::Result<bool> {
     Ok(rustix::fs::fstatvfs(file)?.f_flag.contains(StatVfsMountFlags::RDONLY))
-}
-
-fn has_gone(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }

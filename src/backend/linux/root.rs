@@ -11,17 +11,15 @@ use rustix::mount::{MountAttrFlags, UnmountFlags};
 use super::covers::{Covers, Vault};
 use super::mounts::{
     INERT, NO_SETUID, READ_ONLY, attach, copy, file_system, locate, locate_at, locate_source,
-    type_of, write_new,
+    write_new,
 };
 use crate::Error;
 use crate::backend::bwrap_arguments::waiting_name;
 use crate::error::Step;
 use crate::layer::Layer;
-use crate::plan::layout::{GeneratedFile, Grant, GrantKind, Layout};
+use crate::plan::layout::{DEVICES, GeneratedFile, Grant, GrantKind, Layout};
+use crate::sys::files::type_of;
 use crate::sys::namespace::restrict_mount;
-
-pub(super) const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("dev/fd", "/proc/self/fd"),

@@ -1,38 +1,40 @@
 //! How the watcher and the limits act on a running jail.
 
 use std::io;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::backend::Init;
 use crate::backend::protocol::Request;
+use crate::backend::{Backend, Init};
 use crate::draft::Reach;
 use crate::events::{Event, Observer};
 use crate::jail::Cause;
 use crate::plan::Enforcer;
 use crate::plan::layout::Cover;
 use crate::process::protocol::Order;
+use crate::sync::lock;
 
 pub(super) struct Warden {
     pub init: Init,
     pub observer: Observer,
     pub draft: OnceLock<Reach>,
+    backend: Option<Backend>,
     last_kill: Mutex<Option<(Instant, Cause)>>,
 }
 
 impl Warden {
-    pub(super) fn new(init: Init, observer: Observer) -> Self {
-        Self { init, observer, draft: OnceLock::new(), last_kill: Mutex::new(None) }
+    pub(super) fn new(init: Init, backend: Option<Backend>, observer: Observer) -> Self {
+        Self { init, observer, draft: OnceLock::new(), backend, last_kill: Mutex::new(None) }
     }
 
     pub(super) fn killed_within(&self, recent: Duration) -> Option<Cause> {
-        let last_kill = self.last_kill.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_kill = lock(&self.last_kill);
         last_kill.clone().filter(|(at, _)| at.elapsed() <= recent).map(|(_, cause)| cause)
     }
 
     pub(super) fn kill(&self, cause: Cause) {
         let record = Some((Instant::now(), cause.clone()));
-        *self.last_kill.lock().unwrap_or_else(PoisonError::into_inner) = record;
+        *lock(&self.last_kill) = record;
         let recovers = matches!(cause, Cause::Limit { .. });
         if !recovers || self.init.order(&Order::KillAll, &[]).is_err() {
             self.init.stop();
@@ -48,6 +50,10 @@ impl Enforcer for Warden {
         let answer = requests.try_for_each(|request| self.init.ask(&request).map(drop));
         // A jail that has been told to end needs no more covers.
         answer.or_else(|error| if self.init.is_stopped() { Ok(()) } else { Err(error) })
+    }
+
+    fn judges_by_path(&self) -> bool {
+        self.backend == Some(Backend::Landlock)
     }
 
     fn stop(&self, reason: String) {

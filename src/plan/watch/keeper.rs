@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use super::Enforcer;
 use crate::events::{Event, Observer};
+use crate::host::hostile;
+use crate::host::resolve::{self, Resolver, Stamp};
+use crate::plan::Plan;
 use crate::plan::covers::{self, Wanted};
 use crate::plan::git::repository;
 use crate::plan::guards::{Guard, Guards, Response};
 use crate::plan::layout::CoverKind;
-use crate::plan::resolve::{self, Resolver, Stamp};
 use crate::plan::scan::Outcome;
-use crate::plan::{Plan, hostile};
 use crate::policy::files::rules::Ruling;
 
 /// An install can bring hundreds of matching files.
@@ -200,7 +201,10 @@ impl Keeper {
     }
 
     fn report(&mut self, path: PathBuf) {
+        let is_planned = self.plan.guards.kept.contains_key(&path)
+            || self.plan.rules.restriction(&path, path.is_dir()).is_some();
         if self.reported.len() > MOST_REPORTS
+            || self.enforcer.judges_by_path() && is_planned && resolve::follow(&path).real == path
             || !self.plan.rules.is_writable_ground(&path)
             || self.plan.layout.overlay_above(&path).is_some()
             || !self.reported.insert(path.clone())

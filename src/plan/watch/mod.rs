@@ -15,6 +15,7 @@ use std::sync::Arc;
 use super::Plan;
 use super::layout::Cover;
 use crate::events::Observer;
+use crate::sync::lock;
 use backlog::Backlog;
 use keeper::Keeper;
 pub(super) use keeper::move_aside;
@@ -23,6 +24,8 @@ pub(super) use keeper::move_aside;
 pub(crate) trait Enforcer: Send + Sync {
     /// A path that has vanished is skipped, and covering one twice is harmless.
     fn cover(&self, covers: &[Cover]) -> io::Result<()>;
+    /// Whether a path that the plan restricts stays unwritable when its file is replaced.
+    fn judges_by_path(&self) -> bool;
     /// Ends the jail, because its policy can no longer be kept.
     fn stop(&self, reason: String);
 }
@@ -59,7 +62,7 @@ impl Drop for Watch {
         if let Some(thread) = self.thread.take() {
             thread.finish();
         }
-        let mut keeper = self.keeper.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut keeper = lock(&self.keeper);
         keeper.jail_has_ended = true;
         keeper.observer = self.backlog.finish();
         keeper.check_all();

@@ -32,6 +32,7 @@ impl Address {
         let (family, rest) = raw.split_first_chunk().ok_or(Errno::INVAL)?;
         Ok(match (u16::from_ne_bytes(*family).into(), rest) {
             (libc::AF_UNSPEC, _) => Self::None,
+            // This drops an IPv6 scope, which in `bind` would untie the socket from loopback.
             (libc::AF_INET | libc::AF_INET6, _) => {
                 Self::Internet(crate::egress::internet_address(&raw).ok_or(Errno::INVAL)?)
             }
@@ -49,7 +50,7 @@ impl Address {
     }
 }
 
-/// Answers `getsockname`, whose arguments are a buffer and its length.
+/// Answers `getsockname` or `getpeername`, whose arguments are a buffer and its length.
 pub(super) fn store(caller: &Caller, address: SocketAddr) -> Result<()> {
     let (family, rest) = match address.ip() {
         IpAddr::V4(host) => (libc::AF_INET, [&host.octets()[..], &[0; 8]].concat()),
