@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use rustix::io::Errno;
 
-use crate::egress::lock;
+use crate::sync::lock;
 use crate::sys::notify::{Call, Notifications, Reply};
 
 /// An interrupted call that is never made again stays listed until newer ones push it out.
