@@ -1,6 +1,7 @@
 //! Finding and ending trees of processes.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions};
 
@@ -145,12 +146,14 @@ pub(crate) fn end_all() {
     #[cfg(target_os = "macos")]
     end_marked();
     // Whatever slips through is adopted when its parent dies, and found in the next round.
+    let mut pause = Duration::from_micros(10);
     loop {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Err(rustix::io::Errno::CHILD) => return,
             Ok(None) => {
                 kill_all();
-                std::thread::sleep(std::time::Duration::from_micros(200));
+                std::thread::sleep(pause);
+                pause = (2 * pause).min(Duration::from_millis(1));
             }
             Ok(Some(_)) | Err(_) => {}
         }

@@ -31,7 +31,7 @@ impl Authority {
         let mut params = params(&name, 3650 * DAY)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        let key = new_key().map_err(io::Error::other)?;
         let certificate = params.self_signed(&key).map_err(io::Error::other)?.into();
         Ok(Self { issuer: Issuer::new(params, key), certificate, leaves: Mutex::default() })
     }
@@ -64,7 +64,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
         let mut config = ServerConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()?
@@ -74,6 +74,11 @@ impl Authority {
         config.ignore_client_order = true;
         Ok(config)
     }
+}
+
+/// The default curve, P-384, has no fast code in ring, and would add a millisecond to a launch.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn params(common_name: &str, life: Duration) -> io::Result<CertificateParams> {

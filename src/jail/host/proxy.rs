@@ -41,7 +41,8 @@ impl Proxy {
                     .map(Self::Brokered)
             }),
             _ => exactly(doorway).and_then(|[proxy, resolver, notifications]| {
-                let (proxy, resolver, sockets) = (proxy.into(), resolver.into(), warden.clone());
+                let (proxy, resolver, sockets) =
+                    (proxy.into(), resolver.into(), Arc::new(Arc::downgrade(warden)));
                 let doorway =
                     crate::egress::Doorway { proxy, resolver, notifications, sockets, other_calls };
                 egress.serve(doorway).map(Self::Inside)
@@ -74,8 +75,9 @@ impl Proxy {
     }
 }
 
+/// The proxy's threads are not waited for, so they must not be the last to hold the init.
 #[cfg(target_os = "linux")]
-impl crate::egress::JailSockets for Warden {
+impl crate::egress::JailSockets for std::sync::Weak<Warden> {
     fn socket(
         &self,
         family: rustix::net::AddressFamily,
@@ -83,6 +85,7 @@ impl crate::egress::JailSockets for Warden {
     ) -> std::io::Result<OwnedFd> {
         use crate::backend::protocol::Request;
         let request = Request::Socket { family: family.as_raw(), kind: kind.as_raw() };
-        crate::process::channel::exactly(self.init.ask(&request)?).map(|[socket]| socket)
+        let warden = self.upgrade().ok_or(std::io::ErrorKind::BrokenPipe)?;
+        crate::process::channel::exactly(warden.init.ask(&request)?).map(|[socket]| socket)
     }
 }
