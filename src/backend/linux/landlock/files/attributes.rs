@@ -32,6 +32,9 @@ impl Files {
         match what {
             Attribute::Length(length) => self.truncate(&node, length),
             Attribute::Mode(_) if node.kind().is_symlink() => Err(Errno::OPNOTSUPP),
+            Attribute::Mode(mode) if node.kind().is_dir() => {
+                rustix::fs::chmod(file, Mode::from_raw_mode(mode & 0o7777))
+            }
             Attribute::Mode(mode) => rustix::fs::chmod(file, harmless(mode)?),
             Attribute::Owner(user, group) => {
                 let given = |id| (id != u32::MAX).then_some(id);

@@ -62,7 +62,9 @@ impl Files {
         }
         let (folder, name) = (&entry.folder, &entry.name);
         match new {
-            New::Folder { mode } => rustix::fs::mkdirat(folder, name, creation_mode(caller, mode)?),
+            New::Folder { mode } => {
+                rustix::fs::mkdirat(folder, name, creation_mode(caller, mode & 0o1777)?)
+            }
             New::Link => rustix::fs::symlinkat(caller.text(0)?, folder, name),
             New::Node { mode } => {
                 let kind = match mode & libc::S_IFMT {
@@ -205,9 +207,9 @@ pub(super) fn creation_mode(caller: &Caller, mode: u32) -> Result<Mode> {
     harmless(mode)
 }
 
-/// A set-user-ID file that root's jail left in the workspace would make root of whoever ran it.
+/// A set-ID file of root's would give root's user or group to whoever ran it.
 fn harmless(mode: u32) -> Result<Mode> {
-    match mode & libc::S_ISUID != 0 && superuser::is_caller() {
+    match mode & (libc::S_ISUID | libc::S_ISGID) != 0 && superuser::is_caller() {
         true => Err(Errno::PERM),
         false => Ok(Mode::from_raw_mode(mode & 0o7777)),
     }
