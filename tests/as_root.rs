@@ -10,7 +10,7 @@ on_every_backend!(
     root_has_no_capabilities,
     root_cannot_read_what_only_root_may,
     root_cannot_change_the_kernel_or_its_devices,
-    root_leaves_no_setuid_file,
+    root_leaves_no_privileged_file,
     ordinary_work_is_unaffected,
     trace_sees_what_root_opens,
     a_mount_that_the_host_makes_later_opens_nothing,
@@ -58,18 +58,25 @@ fn root_cannot_change_the_kernel_or_its_devices(project: &Project) {
     contained(project, "chmod 755 /usr/bin/env");
 }
 
-fn root_leaves_no_setuid_file(project: &Project) {
-    let create = "import os; os.open(\"made\", os.O_CREAT | os.O_EXCL, 0o4755)";
-    for script in ["touch file && chmod u+s file".to_owned(), format!("python3 -c '{create}'")] {
-        assert!(!project.jailed(&script).status.success());
-        let modes = project
-            .workspace
-            .read_dir()
-            .unwrap()
-            .map(|file| file.unwrap().metadata().unwrap().permissions().mode());
-        assert_eq!(modes.filter(|mode| mode & 0o4000 != 0).count(), 0);
-        project.unjailed(&format!("{script} && rm *")).ok();
+fn root_leaves_no_privileged_file(project: &Project) {
+    let python = |call: &str| format!("python3 -c 'import os; {call}'");
+    for mode in ["4755", "2755"] {
+        for script in [
+            format!("touch file && chmod {mode} file"),
+            python(&format!("os.open(\"file\", os.O_CREAT | os.O_EXCL, 0o{mode})")),
+            python(&format!("os.fchmod(os.open(\"file\", os.O_CREAT), 0o{mode})")),
+            python(&format!("os.mknod(\"file\", 0o10{mode})")),
+        ] {
+            assert!(!project.jailed(&script).status.success(), "{script}");
+            let left = project.path("file").metadata().map_or(0, |it| it.permissions().mode());
+            assert_eq!(left & 0o6000, 0, "{script}");
+            project.unjailed(&format!("rm -f file && {script} && rm file")).ok();
+        }
     }
+    // Revision 2 of the attribute, with CAP_SETUID permitted and effective.
+    let value = "bytes([1, 0, 0, 2, 128]) + bytes(15)";
+    let grant = python(&format!("os.setxattr(\"file\", \"security.capability\", {value})"));
+    project.contained(&format!("touch file && {grant}"));
 }
 
 fn ordinary_work_is_unaffected(project: &Project) {

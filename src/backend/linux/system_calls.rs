@@ -132,7 +132,7 @@ pub(super) fn in_namespaces(trace: bool) -> Filter {
         filter.set(&calls, &Verdict::Notify);
     }
     if superuser::is_caller() {
-        refuse_setuid_files(&mut filter);
+        refuse_set_id_files(&mut filter);
     }
     filter
 }
@@ -173,15 +173,17 @@ pub(super) fn common() -> Filter {
     filter
 }
 
-/// A set-user-ID file that root's jail left in the workspace would make root of whoever ran it.
-fn refuse_setuid_files(filter: &mut Filter) {
-    let plain_mode = |argument| vec![vec![LacksBits(argument, S_ISUID)]];
+/// A set-ID file that root's jail left in the workspace would give root's user or group to whoever
+/// ran it. A filter cannot tell a folder from a file, so the bits are refused for both.
+fn refuse_set_id_files(filter: &mut Filter) {
+    const SET_ID: u32 = S_ISUID | S_ISGID;
+    let plain_mode = |argument| vec![vec![LacksBits(argument, SET_ID)]];
     filter.require(&[SYS_fchmod], &plain_mode(1));
     filter.require(&[SYS_fchmodat, FCHMODAT2, SYS_mknodat], &plain_mode(2));
     // The mode means nothing, and may be anything, unless a file is being made.
     let plain_open = |flags| {
         let makes_nothing = LacksBits(flags, (O_CREAT | (O_TMPFILE & !O_DIRECTORY)) as u32);
-        [vec![makes_nothing], vec![LacksBits(flags + 1, S_ISUID)]]
+        [vec![makes_nothing], vec![LacksBits(flags + 1, SET_ID)]]
     };
     filter.require(&[SYS_openat], &plain_open(2));
     filter.set(&[SYS_openat2], &Verdict::Refuse(ENOSYS));
