@@ -235,6 +235,15 @@ impl Guard {
         }
     }
 
+    /// Lets hooks or config appear, and protects them from then on. A redirect is never let in.
+    pub(super) fn admit(&mut self) {
+        if self.response == Response::MoveAside
+            && [repository::CONFIG, repository::HOOKS].contains(&self.what)
+        {
+            self.response = Response::Cover(CoverKind::ReadOnly);
+        }
+    }
+
     /// Its cover, if there is something to cover.
     pub(super) fn wanted(&self, path: &Path) -> Option<Wanted> {
         match self.response {

@@ -14,7 +14,7 @@ use crate::host::resolve::Resolver;
 use crate::plan::guards::{Duty, Listed};
 
 pub(in crate::plan) const CONFIG: &str = "git config";
-const HOOKS: &str = "git hooks";
+pub(in crate::plan) const HOOKS: &str = "git hooks";
 const REDIRECT: &str = "a file that redirects git";
 /// Husky's hooks only pass on to these, one folder up, which checkouts must be able to change.
 const HUSKY_HOOKS: &[&str] = &[

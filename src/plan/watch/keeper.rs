@@ -52,6 +52,9 @@ impl Keeper {
 
     /// `arrived` says that the paths are new for certain. Otherwise their stamps tell.
     pub(super) fn check(&mut self, paths: Vec<PathBuf>, arrived: bool) {
+        if self.enforcer.judges_by_path() {
+            self.admit_what_the_host_made(&paths);
+        }
         let is_intruder = |path: &&PathBuf| {
             self.guards.kept.get(*path).is_some_and(|it| it.response == Response::MoveAside)
                 && !rustix::fs::lstat(*path).is_err_and(|error| error == rustix::io::Errno::NOENT)
@@ -75,8 +78,17 @@ impl Keeper {
         }
     }
 
+    /// Where the backend keeps the jail from making a planned path, only the host can have.
+    fn admit_what_the_host_made(&mut self, paths: &[PathBuf]) {
+        for path in paths.iter().filter(|it| self.plan.guards.kept.contains_key(*it)) {
+            if let Some(guard) = self.guards.kept.get_mut(path) {
+                guard.admit();
+            }
+        }
+    }
+
     fn cover_again(&mut self, paths: &[PathBuf], arrived: bool) {
-        let (mut wanted, mut replaced, mut git_config_changed) = (Vec::new(), Vec::new(), false);
+        let (mut wanted, mut replaced, mut names_more) = (Vec::new(), Vec::new(), false);
         for path in paths {
             let Some(guard) = self.guards.kept.get_mut(path) else { continue };
             let Response::Cover(kind) = guard.response else { continue };
@@ -85,7 +97,9 @@ impl Keeper {
                 continue;
             }
             guard.stamp = now;
-            git_config_changed |= guard.what == repository::CONFIG;
+            // A new hooks folder may hold links to scripts, which need covers of their own.
+            names_more |= guard.what == repository::CONFIG
+                || guard.what == repository::HOOKS && before.is_none();
             wanted.extend(self.covers_for(path, kind));
             if arrived || before.map(|it| it.inode) != now.map(|it| it.inode) {
                 replaced.push(path.clone());
@@ -93,7 +107,7 @@ impl Keeper {
         }
         self.cover(wanted);
         replaced.into_iter().for_each(|path| self.report(path));
-        if git_config_changed {
+        if names_more {
             self.list_guards_again();
         }
     }
@@ -177,11 +191,14 @@ impl Keeper {
         let known = &self.plan.guards.repositories;
         let new: Vec<_> =
             now.registered_submodules.iter().filter(|it| !known.contains(*it)).collect();
-        for (path, guard) in now.kept {
+        for (path, mut guard) in now.kept {
             if guard.response == Response::MoveAside && new.iter().any(|it| path.starts_with(it)) {
                 continue;
             }
             if let Entry::Vacant(vacant) = self.guards.kept.entry(path) {
+                // The host is about to make what it has just named. Moving that aside would keep
+                // nothing out, since the jail was free to write there until now.
+                guard.admit();
                 wanted.extend(guard.wanted(vacant.key()));
                 vacant.insert(guard);
                 self.has_new_guards = true;

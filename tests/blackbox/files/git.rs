@@ -19,7 +19,9 @@ crate::on_every_backend!(
     a_staged_worktree_wins_no_root_back,
     a_hard_link_from_an_earlier_run_is_protected_too,
     the_global_config_comes_without_credentials,
+    what_the_host_names_and_then_makes_stays,
 );
+crate::on_backends!([landlock]: what_the_host_makes_stays);
 crate::on_namespace_backends!(redirects_are_moved_aside, moving_aside_frees_nothing);
 
 const COMMIT: &str = "echo more >> file && git commit -qam more";
@@ -304,4 +306,37 @@ fn new_worktrees_and_submodules_are_looked_over(project: &Project) {
         assert!(said.contains(path), "{said}");
     }
     assert!(!said.contains("honest"), "{said}");
+}
+
+const MAKE_HOOKS_AND_INCLUDE: &str = "mkdir -p .husky/_ && touch .husky/_/pre-commit local.cfg";
+const NAME_HOOKS_AND_INCLUDE: &str =
+    "git config core.hooksPath .husky/_ && git config include.path ../local.cfg";
+
+#[track_caller]
+fn hooks_and_include_stay(project: &Project, mut session: Session) {
+    project.unjailed(MAKE_HOOKS_AND_INCLUDE).ok();
+    for path in [".husky/_/pre-commit", "local.cfg"] {
+        eventually("it is read-only", || session.can(&format!("test -e {path} -a ! -w {path}")));
+    }
+    assert!(!session.end().contains("moved aside"));
+    project.unjailed("test -w .husky/_/pre-commit -a -w local.cfg").ok();
+}
+
+fn what_the_host_names_and_then_makes_stays(project: &Project) {
+    project.repository();
+    project.write("last.cfg", "");
+    let mut session = Session::start(project);
+    let name = format!("{NAME_HOOKS_AND_INCLUDE} && git config --add include.path ../last.cfg");
+    project.unjailed(&name).ok();
+    eventually("the new config has been read", || !session.can("test -w last.cfg"));
+    hooks_and_include_stay(project, session);
+}
+
+fn what_the_host_makes_stays(project: &Project) {
+    project.repository();
+    project.unjailed(NAME_HOOKS_AND_INCLUDE).ok();
+    for script in [MAKE_HOOKS_AND_INCLUDE, "mkdir -p h/_ && mv -T h .husky", "touch local.cfg"] {
+        project.refused(&format!("rm -rf h .husky; {script}"));
+    }
+    hooks_and_include_stay(project, Session::start(project));
 }
