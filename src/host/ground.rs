@@ -75,6 +75,15 @@ impl Ground {
         named.any(|(root, _)| path.starts_with(root))
     }
 
+    /// The workspaces and writable roots of earlier jails that lie below a folder.
+    pub(crate) fn places_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let places = entries(self.earlier().unwrap_or_default()).map(|(place, _)| place);
+        let bytes = folder.as_os_str().as_bytes();
+        places.filter(move |place| {
+            place.as_os_str().as_bytes().strip_prefix(bytes).is_some_and(|it| it.starts_with(b"/"))
+        })
+    }
+
     /// Adds to the record, before a jail gets to write.
     pub(crate) fn remember<'a>(&self, writable: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
         let earlier = self.earlier().unwrap_or_default();

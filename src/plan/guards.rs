@@ -12,6 +12,7 @@ use super::survey::Survey;
 use crate::error::Error;
 use crate::host::hostile;
 use crate::host::resolve::{Resolver, Stamp};
+use crate::policy::Origin;
 use crate::policy::files::denies::{Denial, Denies};
 use crate::policy::files::rules::FileRules;
 use crate::policy::files::{LOCAL_FOLDER, PROJECT_TIERS};
@@ -87,7 +88,7 @@ pub(super) struct Sources {
     fixed: Vec<Listed>,
     /// A repository made during the run stays the jail's own, so these are settled at launch.
     checkouts: Vec<PathBuf>,
-    global_git: Vec<ConfigFile>,
+    pub global_git: Vec<ConfigFile>,
     unprotect: Denies,
     /// In a linked worktree, `.git/config` is how the user names the shared config.
     git_alias: Option<(PathBuf, PathBuf)>,
@@ -131,6 +132,9 @@ impl Sources {
         pinned.into_iter().for_each(|link| list(link, "a link to a restricted folder", Duty::Pin));
 
         let workspace = survey.policy.workspace();
+        let is_nearest = |folder: &Path| {
+            files.workspace.iter().any(|it| it.origin == Origin::BuiltIn && it.value.path == folder)
+        };
         let (mut checkouts, mut folders, mut git_alias) = (Vec::new(), Vec::new(), None);
         for folder in &writable {
             let names = PROJECT_TIERS.iter().copied().flatten().chain([&LOCAL_FOLDER]);
@@ -156,9 +160,18 @@ impl Sources {
             }
         }
         // A repository around a writable folder may keep its hooks or its includes inside it.
-        let around: HashSet<_> = writable.iter().flat_map(|it| it.ancestors().skip(1)).collect();
+        let mut others: HashSet<_> =
+            writable.iter().flat_map(|it| it.ancestors().skip(1)).collect();
+        // Finding every nested one would take a walk. These are the ones that the user works in.
+        for folder in &writable {
+            others.extend(survey.ground.places_below(folder));
+            let above_start = launcher.start_dir.ancestors();
+            let is_nested = |it: &&Path| it.starts_with(folder) && it != folder;
+            // Below a workspace that was picked for being nearest, there is none on that way.
+            others.extend(above_start.take_while(is_nested).filter(|_| !is_nearest(folder)));
+        }
         checkouts.extend(
-            around
+            others
                 .into_iter()
                 .filter(|it| Stamp::at(&it.join(".git")).is_some())
                 .map(Path::to_owned),
@@ -242,6 +255,10 @@ impl Guard {
         {
             self.response = Response::Cover(CoverKind::ReadOnly);
         }
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        matches!(self.response, Response::Cover(CoverKind::ReadOnly | CoverKind::Hidden))
     }
 
     /// Its cover, if there is something to cover.

@@ -76,7 +76,7 @@ pub(in crate::plan) fn suspect_additions(
 }
 
 /// The config file, unless all of it is harmless.
-fn unusual(config: PathBuf) -> Option<PathBuf> {
+pub(in crate::plan) fn unusual(config: PathBuf) -> Option<PathBuf> {
     let harmless = |entry: &Entry| {
         HARMLESS.iter().any(|(section, keys)| keys.iter().any(|key| entry.is(section, key)))
     };

@@ -7,6 +7,7 @@ mod backlog;
 #[cfg(target_os = "linux")]
 mod changes;
 mod keeper;
+mod nested;
 mod report;
 
 use std::io;

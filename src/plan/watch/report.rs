@@ -1,7 +1,10 @@
 //! What a run changed among the files that tools on the host act on.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::nested;
 use crate::events::{Event, Observer};
 use crate::host::hostile;
 use crate::host::resolve::Stamp;
@@ -11,7 +14,12 @@ use crate::plan::git::inspect;
 use crate::plan::guards::{self, Duty, Guards};
 
 pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
-    let report = |path: PathBuf, note: String| observer.emit(|| Event::FileChanged { path, note });
+    let said = RefCell::new(HashSet::new());
+    let report = |path: PathBuf, note: String| {
+        if said.borrow_mut().insert(path.clone()) {
+            observer.emit(|| Event::FileChanged { path, note });
+        }
+    };
     let changed = |path: PathBuf, how: &str, what: &str| {
         report(path, format!("it was {how} during the run, and {what}; review it first"));
     };
@@ -78,5 +86,9 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
                 inspect(dot_git.parent().unwrap_or(folder));
             }
         }
+    }
+
+    for path in nested::suspects(plan, guards) {
+        changed(path, "written in a nested repository", "can make the host's git run programs");
     }
 }

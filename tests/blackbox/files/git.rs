@@ -20,6 +20,8 @@ crate::on_every_backend!(
     a_hard_link_from_an_earlier_run_is_protected_too,
     the_global_config_comes_without_credentials,
     what_the_host_names_and_then_makes_stays,
+    a_nested_repository_that_the_user_works_in_is_protected,
+    changes_in_other_nested_repositories_are_reported,
 );
 crate::on_backends!([landlock]: what_the_host_makes_stays);
 crate::on_namespace_backends!(redirects_are_moved_aside, moving_aside_frees_nothing);
@@ -339,4 +341,35 @@ fn what_the_host_makes_stays(project: &Project) {
         project.refused(&format!("rm -rf h .husky; {script}"));
     }
     hooks_and_include_stay(project, Session::start(project));
+}
+
+fn a_nested_repository_that_the_user_works_in_is_protected(project: &Project) {
+    project.repository();
+    project.unjailed("git clone -q . apps/one && git clone -q . apps/two").ok();
+    project.jailed_with(&["-C", "apps/one"], "true").ok();
+    project.refused("touch apps/one/.git/hooks/pre-commit");
+    project.refused("git -C apps/one config core.fsmonitor evil");
+    project.jailed(&format!("cd apps/one && {COMMIT}")).ok();
+
+    let hook = format!("touch {}", project.path("apps/two/.git/hooks/pre-commit").display());
+    project.contained_with(&["-C", "apps/two", "--workspace", "../.."], &hook);
+}
+
+fn changes_in_other_nested_repositories_are_reported(project: &Project) {
+    project.repository();
+    let clones = "for name in hook config path plain; do git clone -q . deep/$name; done";
+    project.unjailed(&format!("{clones}; git -C deep/path config core.hooksPath tools")).ok();
+    // Only a run of some length is followed by a search.
+    let outcome = project.jailed(&format!(
+        "cd deep && touch hook/.git/hooks/pre-commit && git -C config config core.fsmonitor evil && \
+         mkdir path/tools && touch path/tools/pre-push && cd plain && {COMMIT} && \
+         git config user.name U && git clone -q . ../fresh && sleep 0.1"
+    ));
+    for path in ["hook/.git/hooks/pre-commit", "config/.git/config", "path/tools/pre-push"] {
+        outcome.exits(0).says(path);
+    }
+    assert!(
+        !["deep/plain", "deep/fresh"].iter().any(|it| outcome.stderr.contains(it)),
+        "{outcome:?}"
+    );
 }
