@@ -206,7 +206,7 @@ impl Explorer<'_> {
             if name.len() < libc::PATH_MAX as usize && self.resolver.follow(&gitdir).is_absent() {
                 match expected {
                     true => self.note(gitdir, "git obeys the config and hooks in it", Duty::Report),
-                    false => self.note(gitdir, HOOKS, Duty::Obeyed),
+                    false => self.note(gitdir, "a submodule's git directory", Duty::Obeyed),
                 }
             }
             let dot_git = folder.join(".git");
