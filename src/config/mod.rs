@@ -15,6 +15,8 @@ mod merge;
 mod reader;
 mod sources;
 mod store;
+#[cfg(test)]
+mod stored_format;
 mod tier;
 mod trust;
 mod values;

@@ -31,6 +31,8 @@ mod review;
 mod session;
 mod settle;
 mod store;
+#[cfg(test)]
+mod stored_format;
 mod terms;
 mod upper;
 

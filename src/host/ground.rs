@@ -134,3 +134,23 @@ pub fn forget_writable(policy: &Policy, place: &Path) -> Result<bool, Error> {
     let place = follow(&policy.launcher.start_dir.join(place)).real;
     ground.forget(&place).step(|| "update the record of writable places")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a release stored must open in every later one. Never edit these bytes: add new ones.
+    #[test]
+    fn version_1_of_the_record_opens() {
+        let state = tempfile::tempdir().unwrap();
+        fs::write(state.path().join("writable.v1"), b"n/my \xff shop\0d/main/.git\0").unwrap();
+        let ground = Ground::new(state.path());
+        let (named, derived) =
+            (Path::new(OsStr::from_bytes(b"/my \xff shop")), "/main/.git".as_ref());
+        for (place, is_named) in [(named, true), (derived, false)] {
+            assert_eq!(ground.over(&place.join("file")), Some(place));
+            assert_eq!(ground.was_named_by_the_user(place), is_named);
+        }
+        assert_eq!(ground.over("/main".as_ref()), None);
+    }
+}
