@@ -255,7 +255,8 @@ impl Loader {
     }
 
     fn valid(&self, strict: bool) -> Result<(Sources, Policy), ConfigError> {
-        let (sources, mut problems) = Sources::gather(self)?;
+        let (mut sources, mut problems) = Sources::gather(self)?;
+        sources.keep_outer_limits();
         let mut policy = sources.merge(&sources.project, true);
         // With part of the catalog unread, every id would look unknown.
         let may_be_in_catalog =

@@ -11,7 +11,7 @@ use super::store::{Store, is_gone};
 use super::tier::Tier;
 use super::values::absolute;
 use super::{ConfigError, Problem};
-use crate::policy::files::{Access, Workspace};
+use crate::policy::files::{Access, Root, Workspace};
 use crate::policy::{Launcher, Origin, Policy, Sourced};
 
 pub(super) struct Sources {
@@ -25,6 +25,8 @@ pub(super) struct Sources {
     pub workspace: Option<Sourced<Workspace>>,
     /// The larger project that an earlier workspace keeps this one from becoming.
     pub held_back_from: Option<PathBuf>,
+    /// The outermost project around a workspace that was picked for its own marker.
+    outer_project: Option<PathBuf>,
     workspace_has_config: bool,
     /// Files that this run protects though it does not read them.
     skipped: Vec<PathBuf>,
@@ -47,11 +49,14 @@ impl Sources {
         let problems = if loader.no_project { &mut ignored } else { &mut findings.problems };
         let mut projects = discover::projects(start, &home, problems);
         let (mut held_back_from, mut origin) = (None, Origin::BuiltIn);
+        let mut outer_project = None;
         let workspace = match &loader.workspace {
             WorkspaceChoice::None => None,
             WorkspaceChoice::Nearest => {
                 let choice = discover::choose_workspace(start, &projects, &store);
                 held_back_from = choice.held_back_from;
+                let outermost = projects.first().map(|project| &project.folder);
+                outer_project = outermost.filter(|it| **it != choice.workspace).cloned();
                 Some(choice.workspace)
             }
             WorkspaceChoice::Folder(named) => {
@@ -120,6 +125,7 @@ impl Sources {
             flags,
             workspace,
             held_back_from,
+            outer_project,
             workspace_has_config,
             skipped,
             warnings,
@@ -151,6 +157,38 @@ impl Sources {
             if whole { &self.flags } else { &no_flags },
             &self.launcher,
         )
+    }
+
+    /// A workspace is writable also inside a read-only root, so a marker planted in a project's
+    /// read-only part would open it. There the workspace stays read-only until the user names it.
+    pub(super) fn keep_outer_limits(&mut self) {
+        let Some((outer, workspace)) = self.outer_project.as_ref().zip(self.workspace.as_ref())
+        else {
+            return;
+        };
+        let Workspace { path, read_only: false } = &workspace.value else { return };
+        let is_own = |tier: &&Tier| discover::project_of(&tier.path) == path;
+        if self.project.iter().filter(is_own).any(|tier| self.is_approved(tier)) {
+            return;
+        }
+        let limits = |root: &Sourced<Root>| {
+            let place = root.value.place();
+            root.value.access == Access::ReadOnly
+                && path.parent().is_some_and(|it| it.starts_with(place))
+                && place.parent().is_some_and(|it| it.starts_with(outer))
+        };
+        // Each count of tiers, since a planted file could drop the root and seem only to narrow.
+        let around = self.project.iter().take_while(|tier| !is_own(tier)).count();
+        let stacks = (0..=around).map(|count| self.merge(&self.project[..count], true));
+        let Some(root) = stacks.flat_map(|policy| policy.files.roots).find(limits) else { return };
+        self.warnings.push(format!(
+            "the workspace {} is read-only, since it lies in the read-only root {} ({}); \
+             to write there, name it with --workspace",
+            path.display(),
+            root.value.path.display(),
+            root.origin
+        ));
+        self.workspace.iter_mut().for_each(|workspace| workspace.value.read_only = true);
     }
 
     /// Adds to the merged policy of all tiers what a jail needs beside rules.

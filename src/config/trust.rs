@@ -86,7 +86,7 @@ impl Review {
 }
 
 impl Sources {
-    fn is_approved(&self, tier: &Tier) -> bool {
+    pub(super) fn is_approved(&self, tier: &Tier) -> bool {
         self.store.approved(&tier.path).is_some_and(|digest| digest == tier.digest())
     }
 

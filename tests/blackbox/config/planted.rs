@@ -134,6 +134,38 @@ fn a_planted_project_sheds_no_restriction() {
 }
 
 #[test]
+fn a_planted_marker_opens_no_read_only_root() {
+    let drop_roots = "echo 'jail: {filesystem: {allow: []}}' >";
+    for marker in [
+        "mkdir vendor/lib/.git".to_owned(),
+        format!("{drop_roots} vendor/lib/vis.yml"),
+        format!("mkdir vendor/lib/.git && {drop_roots} vendor/vis.yml"),
+    ] {
+        let project = Project::new();
+        project.unjailed("mkdir -p .git vendor/lib").ok();
+        project.jailed(&marker).ok();
+        let write = format!("touch {}", project.path("vendor/lib/file").display());
+        project.contained_with(&["-C", "vendor/lib", "--ro", ".."], &write);
+        project.global_config(&granting("~/project/vendor", "ro"));
+        project.contained_with(&["-C", "vendor/lib"], &write).says("--workspace");
+        project.jailed_with(&["-C", "vendor/lib", "--workspace", "."], &write).ok();
+
+        // A root that shows the whole project limits no part of it.
+        project.global_config(&granting("~/project", "ro"));
+        project.jailed_with(&["-C", "vendor/lib"], &write).ok();
+    }
+}
+
+#[test]
+fn a_planted_marker_moves_no_exception() {
+    let project = Project::new();
+    project.global_config("jail: {filesystem: {deny_read: ['**/*.pem', '!public.pem']}}");
+    let key = project.write("sub/public.pem", "secret");
+    project.jailed("mkdir sub/.git").ok();
+    project.contained_with(&["-C", "sub"], &format!("cat {}", key.display()));
+}
+
+#[test]
 fn a_planted_marker_does_not_grow_the_workspace() {
     for (flags, plant) in
         [(["--rw", "../data"], "mkdir ../data/.git"), (["-C", "../data"], "touch vis.yml")]
