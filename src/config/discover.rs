@@ -109,14 +109,29 @@ pub(super) struct Choice {
 
 /// The nearest project, else the start directory. A command can plant and remove `.git`, so the
 /// choice never rises past an unfit project, above a folder that was the workspace before, or to
-/// one that became a project only after a jail could write it.
-pub(super) fn choose_workspace(start: &Path, projects: &[Project], store: &Store) -> Choice {
+/// one that may have become a project only after a jail could write it. `is_granted` says that
+/// this run can write the nearest project anyway, so that a marker deep in a root gains nothing.
+pub(super) fn choose_workspace(
+    start: &Path,
+    projects: &[Project],
+    store: &Store,
+    is_granted: bool,
+) -> Choice {
     let Some(nearest) = projects.last().filter(|project| project.own) else {
         return Choice { workspace: start.into(), held_back_from: None };
     };
     let mut below = start.ancestors().take_while(|&folder| folder != nearest.folder).peekable();
-    let in_doubt = store.plain_folders.contains(&nearest.folder)
-        && nearest.files.iter().all(|file| store.approved(file).is_none());
+    let is_unapproved =
+        |project: &Project| project.files.iter().all(|file| store.approved(file).is_none());
+    let was_plain = |folder: &Path| store.plain_folders.contains(folder);
+    let may_be_planted = |project: &Project| {
+        let is_new = !store.workspaces.contains(&project.folder);
+        is_unapproved(project)
+            && (was_plain(&project.folder) || is_new && project.folder.ancestors().any(was_plain))
+    };
+    // Inside a project that is beyond doubt, a marker can only make the workspace smaller.
+    let in_doubt = was_plain(&nearest.folder) && is_unapproved(nearest)
+        || !is_granted && projects.iter().filter(|project| project.own).all(may_be_planted);
     let lowest = below.peek().copied().filter(|_| in_doubt);
     let nearest = nearest.folder.clone();
     match below.find(|&folder| store.workspaces.contains(folder)).or(lowest) {

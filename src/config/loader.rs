@@ -255,8 +255,7 @@ impl Loader {
     }
 
     fn valid(&self, strict: bool) -> Result<(Sources, Policy), ConfigError> {
-        let (mut sources, mut problems) = Sources::gather(self)?;
-        sources.keep_outer_limits();
+        let (sources, mut problems) = Sources::gather(self)?;
         let mut policy = sources.merge(&sources.project, true);
         // With part of the catalog unread, every id would look unknown.
         let may_be_in_catalog =

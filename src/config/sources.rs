@@ -27,6 +27,8 @@ pub(super) struct Sources {
     pub held_back_from: Option<PathBuf>,
     /// The outermost project around a workspace that was picked for its own marker.
     outer_project: Option<PathBuf>,
+    /// The workspace counts only because a root grants it, so it must not go on record as one.
+    is_granted: bool,
     workspace_has_config: bool,
     /// Files that this run protects though it does not read them.
     skipped: Vec<PathBuf>,
@@ -36,6 +38,24 @@ pub(super) struct Sources {
 impl Sources {
     /// With any problem, the sources are incomplete, and fit only for finding more.
     pub(super) fn gather(loader: &Loader) -> Result<(Self, Vec<Problem>), ConfigError> {
+        let (mut sources, mut problems) = Self::read(loader, false)?;
+        // The roots are known only now, since reading a file takes the workspace.
+        if sources.held_back_from.as_ref().is_some_and(|larger| sources.user_grants(larger)) {
+            (sources, problems) = Self::read(loader, true)?;
+        }
+        sources.keep_outer_limits();
+        Ok((sources, problems))
+    }
+
+    /// Whether the user's own word makes a folder writable, workspace or not.
+    fn user_grants(&self, folder: &Path) -> bool {
+        let roots = self.merge([], true).files.roots;
+        let around = roots.iter().map(|it| &it.value).filter(|it| folder.starts_with(it.place()));
+        let innermost = around.max_by_key(|root| (root.place(), root.access));
+        innermost.is_some_and(|root| root.access == Access::ReadWrite)
+    }
+
+    fn read(loader: &Loader, is_granted: bool) -> Result<(Self, Vec<Problem>), ConfigError> {
         let (mut launcher, named_start) = loader.launcher()?;
         let store = Store::read(&launcher.state_dir)?;
         let home = launcher.home.canonicalize().unwrap_or_else(|_| launcher.home.clone());
@@ -53,7 +73,7 @@ impl Sources {
         let workspace = match &loader.workspace {
             WorkspaceChoice::None => None,
             WorkspaceChoice::Nearest => {
-                let choice = discover::choose_workspace(start, &projects, &store);
+                let choice = discover::choose_workspace(start, &projects, &store, is_granted);
                 held_back_from = choice.held_back_from;
                 let outermost = projects.first().map(|project| &project.folder);
                 outer_project = outermost.filter(|it| **it != choice.workspace).cloned();
@@ -126,6 +146,7 @@ impl Sources {
             workspace,
             held_back_from,
             outer_project,
+            is_granted,
             workspace_has_config,
             skipped,
             warnings,
@@ -161,7 +182,7 @@ impl Sources {
 
     /// A workspace is writable also inside a read-only root, so a marker planted in a project's
     /// read-only part would open it. There the workspace stays read-only until the user names it.
-    pub(super) fn keep_outer_limits(&mut self) {
+    fn keep_outer_limits(&mut self) {
         let Some((outer, workspace)) = self.outer_project.as_ref().zip(self.workspace.as_ref())
         else {
             return;
@@ -222,7 +243,7 @@ impl Sources {
         let used = || self.project.iter().chain(&self.given).filter_map(Tier::file);
         let workspace = self.workspace.as_ref();
         let picked = workspace
-            .filter(|workspace| workspace.origin == Origin::BuiltIn)
+            .filter(|workspace| workspace.origin == Origin::BuiltIn && !self.is_granted)
             .map(|w| &w.value.path);
         // A command could write a deleted file again, with the very content that was approved.
         let roots = policy.files.roots.iter().map(|root| root.value.place());
@@ -260,7 +281,11 @@ impl Sources {
             workspace.filter(|workspace| !workspace.read_only && !self.workspace_has_config);
         let writable =
             workspace.map(|workspace| &workspace.path).chain(roots.map(|root| &root.value.path));
-        let plain = writable.filter(is_new).filter(|folder| !discover::has_marker(folder));
+        // A `.git` in the home directory makes no project of it.
+        let is_plain = |folder: &&PathBuf| {
+            self.launcher.home.starts_with(folder) || !discover::has_marker(folder)
+        };
+        let plain = writable.filter(is_new).filter(is_plain);
         let plain = plain.filter_map(|folder| discover::real_folder(folder).ok());
         plain.filter(|folder| is_new(&folder)).collect()
     }

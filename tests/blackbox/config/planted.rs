@@ -183,6 +183,34 @@ fn a_planted_marker_does_not_grow_the_workspace() {
 }
 
 #[test]
+fn a_marker_planted_deep_in_a_root_does_not_grow_the_workspace() {
+    for plant in ["mkdir a/b/.git", "touch a/b/vis.yml", "mkdir .git a/.git a/b/.git"] {
+        let project = Project::new();
+        project.write("~/data/a/b/public/keep", "");
+        let read = format!("cat {}", project.write("~/data/a/b/secret", "secret").display());
+        project.jailed_with(&["--rw", "../data"], &format!("cd ../data && {plant}")).ok();
+
+        // While the root is granted there is nothing to gain, and nothing to warn of.
+        let start = ["-C", "../data/a/b/public"];
+        let granted = project.jailed_with(&[start, ["--rw", "../../.."]].concat(), &read);
+        assert_eq!((granted.ok(), &*granted.stderr), ("secret", ""));
+
+        project.contained_with(&start, &read).says("run: vis-jail trust");
+        project.cli("trust --yes -C ../data/a/b/public").exits(0).prints("would grow to");
+        assert_eq!(project.jailed_with(&start, &read).ok(), "secret");
+    }
+}
+
+#[test]
+fn a_repository_at_home_vouches_for_no_marker() {
+    let project = Project::new();
+    project.unjailed("mkdir -p ~/.git ~/data/public").ok();
+    let read = format!("cat {}", project.write("~/data/secret", "secret").display());
+    project.jailed_with(&["--rw", ".."], "mkdir ../data/.git").ok();
+    project.contained_with(&["-C", "../data/public"], &read);
+}
+
+#[test]
 fn spoiling_a_project_does_not_reach_the_one_around_it() {
     let project = Project::new();
     project.unjailed("mkdir -p .git inner/.git inner/src").ok();
