@@ -15,6 +15,8 @@ use crate::plan::guards::{Duty, Guards, Listed, content_stamp};
 const SHORTEST_RUN: Duration = Duration::from_millis(100);
 /// Past this many names, the search may take a share of the run's time, up to a limit.
 const NAMES_ALWAYS_READ: usize = 4096;
+/// What looking through one repository counts as, since a jail can make many large ones.
+const NAMES_IN_A_REPOSITORY: usize = 64;
 const SHARE: u32 = 20;
 const LONGEST_SEARCH: Duration = Duration::from_secs(1);
 
@@ -100,6 +102,7 @@ fn checkouts(plan: &Plan, deadline: Instant) -> impl Iterator<Item = PathBuf> {
                 }
             }
             if is_checkout {
+                names += NAMES_IN_A_REPOSITORY;
                 return Some(folder);
             }
         }
