@@ -11,7 +11,7 @@ use super::store::{Store, is_gone};
 use super::tier::Tier;
 use super::values::absolute;
 use super::{ConfigError, Problem};
-use crate::policy::files::{Access, Root, Workspace};
+use crate::policy::files::{Access, DraftMode, Root, Workspace};
 use crate::policy::{Launcher, Origin, Policy, Sourced};
 
 pub(super) struct Sources {
@@ -27,6 +27,8 @@ pub(super) struct Sources {
     pub held_back_from: Option<PathBuf>,
     /// The outermost project around a workspace that was picked for its own marker.
     outer_project: Option<PathBuf>,
+    /// A root at the workspace, with the `draft` value of a stricter one around it.
+    draft_limit: Option<Sourced<Root>>,
     /// The workspace counts only because a root grants it, so it must not go on record as one.
     is_granted: bool,
     workspace_has_config: bool,
@@ -146,6 +148,7 @@ impl Sources {
             workspace,
             held_back_from,
             outer_project,
+            draft_limit: None,
             is_granted,
             workspace_has_config,
             skipped,
@@ -181,7 +184,8 @@ impl Sources {
     }
 
     /// A workspace is writable also inside a read-only root, so a marker planted in a project's
-    /// read-only part would open it. There the workspace stays read-only until the user names it.
+    /// read-only part would open it. There the workspace keeps that limit, and one on drafts,
+    /// until the user names it.
     fn keep_outer_limits(&mut self) {
         let Some((outer, workspace)) = self.outer_project.as_ref().zip(self.workspace.as_ref())
         else {
@@ -192,16 +196,24 @@ impl Sources {
         if self.project.iter().filter(is_own).any(|tier| self.is_approved(tier)) {
             return;
         }
-        let limits = |root: &Sourced<Root>| {
+        let is_between = |root: &Sourced<Root>| {
             let place = root.value.place();
-            root.value.access == Access::ReadOnly
-                && path.parent().is_some_and(|it| it.starts_with(place))
+            path.parent().is_some_and(|it| it.starts_with(place))
                 && place.parent().is_some_and(|it| it.starts_with(outer))
         };
         // Each count of tiers, since a planted file could drop the root and seem only to narrow.
         let around = self.project.iter().take_while(|tier| !is_own(tier)).count();
         let stacks = (0..=around).map(|count| self.merge(&self.project[..count], true));
-        let Some(root) = stacks.flat_map(|policy| policy.files.roots).find(limits) else { return };
+        let roots: Vec<_> = stacks.flat_map(|it| it.files.roots).filter(is_between).collect();
+        let read_only = roots.iter().find(|root| root.value.access == Access::ReadOnly);
+        let strictest = roots.iter().min_by_key(|root| root.value.draft);
+        self.draft_limit = strictest.filter(|it| it.value.draft < DraftMode::default()).map(|it| {
+            let access = read_only.map_or(Access::ReadWrite, |root| root.value.access);
+            let root =
+                Root { path: path.clone(), access, draft: it.value.draft, ..Root::default() };
+            Sourced::new(root, it.origin.clone())
+        });
+        let Some(root) = read_only else { return };
         self.warnings.push(format!(
             "the workspace {} is read-only, since it lies in the read-only root {} ({}); \
              to write there, name it with --workspace",
@@ -221,6 +233,7 @@ impl Sources {
         let at_hand = [&policy.sources[..], &self.skipped].concat();
         at_hand.iter().for_each(|file| _ = earlier.remove(file));
         policy.files.config_files = at_hand.into_iter().chain(earlier.into_keys()).collect();
+        policy.files.roots.extend(self.draft_limit);
         policy.files.workspace_has_config = self.workspace_has_config;
         let workspace = self.workspace.map(|workspace| workspace.value.path);
         if let Some((workspace, larger)) = workspace.as_ref().zip(self.held_back_from) {

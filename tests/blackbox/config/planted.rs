@@ -157,6 +157,29 @@ fn a_planted_marker_opens_no_read_only_root() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_planted_marker_lifts_no_limit_on_drafts() {
+    let project = Project::new();
+    project.unjailed("mkdir -p .git data/part").ok();
+    let limit = |mode: &str| {
+        let root = format!("{{id: a, path: ~/project/data, draft: {mode}}}");
+        let allow = "jail: {filesystem: {allow: [a]}}";
+        project.global_config(&format!("workspace: {{filesystem: [{root}]}}\n{allow}"));
+    };
+    limit("not-allowed");
+    project.jailed("mkdir data/part/.git").ok();
+    project.jailed_with(&["-C", "data/part"], "touch direct").ok();
+    project.cli("run -C data/part --draft d true").exits(125).says("not-allowed");
+
+    limit("copy-only");
+    for (flags, lands) in [("-C data/part", false), ("-C data/part --workspace .", true)] {
+        project.cli(&format!("run {flags} --draft {lands} touch new")).ok();
+        project.cli(&format!("draft apply {lands} {flags}"));
+        assert_eq!(project.path("data/part/new").exists(), lands);
+    }
+}
+
+#[test]
 fn a_planted_marker_moves_no_exception() {
     let project = Project::new();
     project.global_config("jail: {filesystem: {deny_read: ['**/*.pem', '!public.pem']}}");
