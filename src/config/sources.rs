@@ -11,7 +11,7 @@ use super::store::{Store, is_gone};
 use super::tier::Tier;
 use super::values::absolute;
 use super::{ConfigError, Problem};
-use crate::policy::files::{Access, Workspace};
+use crate::policy::files::{Access, DraftMode, Root, Workspace};
 use crate::policy::{Launcher, Origin, Policy, Sourced};
 
 pub(super) struct Sources {
@@ -25,6 +25,12 @@ pub(super) struct Sources {
     pub workspace: Option<Sourced<Workspace>>,
     /// The larger project that an earlier workspace keeps this one from becoming.
     pub held_back_from: Option<PathBuf>,
+    /// The outermost project around a workspace that was picked for its own marker.
+    outer_project: Option<PathBuf>,
+    /// A root at the workspace, with the `draft` value of a stricter one around it.
+    draft_limit: Option<Sourced<Root>>,
+    /// The workspace counts only because a root grants it, so it must not go on record as one.
+    is_granted: bool,
     workspace_has_config: bool,
     /// Files that this run protects though it does not read them.
     skipped: Vec<PathBuf>,
@@ -34,6 +40,24 @@ pub(super) struct Sources {
 impl Sources {
     /// With any problem, the sources are incomplete, and fit only for finding more.
     pub(super) fn gather(loader: &Loader) -> Result<(Self, Vec<Problem>), ConfigError> {
+        let (mut sources, mut problems) = Self::read(loader, false)?;
+        // The roots are known only now, since reading a file takes the workspace.
+        if sources.held_back_from.as_ref().is_some_and(|larger| sources.user_grants(larger)) {
+            (sources, problems) = Self::read(loader, true)?;
+        }
+        sources.keep_outer_limits();
+        Ok((sources, problems))
+    }
+
+    /// Whether the user's own word makes a folder writable, workspace or not.
+    fn user_grants(&self, folder: &Path) -> bool {
+        let roots = self.merge([], true).files.roots;
+        let around = roots.iter().map(|it| &it.value).filter(|it| folder.starts_with(it.place()));
+        let innermost = around.max_by_key(|root| (root.place(), root.access));
+        innermost.is_some_and(|root| root.access == Access::ReadWrite)
+    }
+
+    fn read(loader: &Loader, is_granted: bool) -> Result<(Self, Vec<Problem>), ConfigError> {
         let (mut launcher, named_start) = loader.launcher()?;
         let store = Store::read(&launcher.state_dir)?;
         let home = launcher.home.canonicalize().unwrap_or_else(|_| launcher.home.clone());
@@ -47,11 +71,14 @@ impl Sources {
         let problems = if loader.no_project { &mut ignored } else { &mut findings.problems };
         let mut projects = discover::projects(start, &home, problems);
         let (mut held_back_from, mut origin) = (None, Origin::BuiltIn);
+        let mut outer_project = None;
         let workspace = match &loader.workspace {
             WorkspaceChoice::None => None,
             WorkspaceChoice::Nearest => {
-                let choice = discover::choose_workspace(start, &projects, &store);
+                let choice = discover::choose_workspace(start, &projects, &store, is_granted);
                 held_back_from = choice.held_back_from;
+                let outermost = projects.first().map(|project| &project.folder);
+                outer_project = outermost.filter(|it| **it != choice.workspace).cloned();
                 Some(choice.workspace)
             }
             WorkspaceChoice::Folder(named) => {
@@ -120,6 +147,9 @@ impl Sources {
             flags,
             workspace,
             held_back_from,
+            outer_project,
+            draft_limit: None,
+            is_granted,
             workspace_has_config,
             skipped,
             warnings,
@@ -153,6 +183,47 @@ impl Sources {
         )
     }
 
+    /// A workspace is writable also inside a read-only root, so a marker planted in a project's
+    /// read-only part would open it. There the workspace keeps that limit, and one on drafts,
+    /// until the user names it.
+    fn keep_outer_limits(&mut self) {
+        let Some((outer, workspace)) = self.outer_project.as_ref().zip(self.workspace.as_ref())
+        else {
+            return;
+        };
+        let Workspace { path, read_only: false } = &workspace.value else { return };
+        let is_own = |tier: &&Tier| discover::project_of(&tier.path) == path;
+        if self.project.iter().filter(is_own).any(|tier| self.is_approved(tier)) {
+            return;
+        }
+        let is_between = |root: &Sourced<Root>| {
+            let place = root.value.place();
+            path.parent().is_some_and(|it| it.starts_with(place))
+                && place.parent().is_some_and(|it| it.starts_with(outer))
+        };
+        // Each count of tiers, since a planted file could drop the root and seem only to narrow.
+        let around = self.project.iter().take_while(|tier| !is_own(tier)).count();
+        let stacks = (0..=around).map(|count| self.merge(&self.project[..count], true));
+        let roots: Vec<_> = stacks.flat_map(|it| it.files.roots).filter(is_between).collect();
+        let read_only = roots.iter().find(|root| root.value.access == Access::ReadOnly);
+        let strictest = roots.iter().min_by_key(|root| root.value.draft);
+        self.draft_limit = strictest.filter(|it| it.value.draft < DraftMode::default()).map(|it| {
+            let access = read_only.map_or(Access::ReadWrite, |root| root.value.access);
+            let root =
+                Root { path: path.clone(), access, draft: it.value.draft, ..Root::default() };
+            Sourced::new(root, it.origin.clone())
+        });
+        let Some(root) = read_only else { return };
+        self.warnings.push(format!(
+            "the workspace {} is read-only, since it lies in the read-only root {} ({}); \
+             to write there, name it with --workspace",
+            path.display(),
+            root.value.path.display(),
+            root.origin
+        ));
+        self.workspace.iter_mut().for_each(|workspace| workspace.value.read_only = true);
+    }
+
     /// Adds to the merged policy of all tiers what a jail needs beside rules.
     pub(super) fn complete(self, mut policy: Policy, dotenv: bool) -> Policy {
         let tiers = || self.global.iter().chain(&self.project).chain(&self.given);
@@ -162,6 +233,7 @@ impl Sources {
         let at_hand = [&policy.sources[..], &self.skipped].concat();
         at_hand.iter().for_each(|file| _ = earlier.remove(file));
         policy.files.config_files = at_hand.into_iter().chain(earlier.into_keys()).collect();
+        policy.files.roots.extend(self.draft_limit);
         policy.files.workspace_has_config = self.workspace_has_config;
         let workspace = self.workspace.map(|workspace| workspace.value.path);
         if let Some((workspace, larger)) = workspace.as_ref().zip(self.held_back_from) {
@@ -184,7 +256,7 @@ impl Sources {
         let used = || self.project.iter().chain(&self.given).filter_map(Tier::file);
         let workspace = self.workspace.as_ref();
         let picked = workspace
-            .filter(|workspace| workspace.origin == Origin::BuiltIn)
+            .filter(|workspace| workspace.origin == Origin::BuiltIn && !self.is_granted)
             .map(|w| &w.value.path);
         // A command could write a deleted file again, with the very content that was approved.
         let roots = policy.files.roots.iter().map(|root| root.value.place());
@@ -222,7 +294,11 @@ impl Sources {
             workspace.filter(|workspace| !workspace.read_only && !self.workspace_has_config);
         let writable =
             workspace.map(|workspace| &workspace.path).chain(roots.map(|root| &root.value.path));
-        let plain = writable.filter(is_new).filter(|folder| !discover::has_marker(folder));
+        // A `.git` in the home directory makes no project of it.
+        let is_plain = |folder: &&PathBuf| {
+            self.launcher.home.starts_with(folder) || !discover::has_marker(folder)
+        };
+        let plain = writable.filter(is_new).filter(is_plain);
         let plain = plain.filter_map(|folder| discover::real_folder(folder).ok());
         plain.filter(|folder| is_new(&folder)).collect()
     }

@@ -75,6 +75,15 @@ impl Ground {
         named.any(|(root, _)| path.starts_with(root))
     }
 
+    /// The workspaces and writable roots of earlier jails that lie below a folder.
+    pub(crate) fn places_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let places = entries(self.earlier().unwrap_or_default()).map(|(place, _)| place);
+        let bytes = folder.as_os_str().as_bytes();
+        places.filter(move |place| {
+            place.as_os_str().as_bytes().strip_prefix(bytes).is_some_and(|it| it.starts_with(b"/"))
+        })
+    }
+
     /// Adds to the record, before a jail gets to write.
     pub(crate) fn remember<'a>(&self, writable: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
         let earlier = self.earlier().unwrap_or_default();
@@ -124,4 +133,24 @@ pub fn forget_writable(policy: &Policy, place: &Path) -> Result<bool, Error> {
     let ground = Ground::of(&policy.launcher);
     let place = follow(&policy.launcher.start_dir.join(place)).real;
     ground.forget(&place).step(|| "update the record of writable places")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a release stored must open in every later one. Never edit these bytes: add new ones.
+    #[test]
+    fn version_1_of_the_record_opens() {
+        let state = tempfile::tempdir().unwrap();
+        fs::write(state.path().join("writable.v1"), b"n/my \xff shop\0d/main/.git\0").unwrap();
+        let ground = Ground::new(state.path());
+        let (named, derived) =
+            (Path::new(OsStr::from_bytes(b"/my \xff shop")), "/main/.git".as_ref());
+        for (place, is_named) in [(named, true), (derived, false)] {
+            assert_eq!(ground.over(&place.join("file")), Some(place));
+            assert_eq!(ground.was_named_by_the_user(place), is_named);
+        }
+        assert_eq!(ground.over("/main".as_ref()), None);
+    }
 }

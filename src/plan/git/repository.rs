@@ -14,7 +14,7 @@ use crate::host::resolve::Resolver;
 use crate::plan::guards::{Duty, Listed};
 
 pub(in crate::plan) const CONFIG: &str = "git config";
-const HOOKS: &str = "git hooks";
+pub(in crate::plan) const HOOKS: &str = "git hooks";
 const REDIRECT: &str = "a file that redirects git";
 /// Husky's hooks only pass on to these, one folder up, which checkouts must be able to change.
 const HUSKY_HOOKS: &[&str] = &[
@@ -206,7 +206,7 @@ impl Explorer<'_> {
             if name.len() < libc::PATH_MAX as usize && self.resolver.follow(&gitdir).is_absent() {
                 match expected {
                     true => self.note(gitdir, "git obeys the config and hooks in it", Duty::Report),
-                    false => self.note(gitdir, HOOKS, Duty::Obeyed),
+                    false => self.note(gitdir, "a submodule's git directory", Duty::Obeyed),
                 }
             }
             let dot_git = folder.join(".git");

@@ -134,6 +134,61 @@ fn a_planted_project_sheds_no_restriction() {
 }
 
 #[test]
+fn a_planted_marker_opens_no_read_only_root() {
+    let drop_roots = "echo 'jail: {filesystem: {allow: []}}' >";
+    for marker in [
+        "mkdir vendor/lib/.git".to_owned(),
+        format!("{drop_roots} vendor/lib/vis.yml"),
+        format!("mkdir vendor/lib/.git && {drop_roots} vendor/vis.yml"),
+    ] {
+        let project = Project::new();
+        project.unjailed("mkdir -p .git vendor/lib").ok();
+        project.jailed(&marker).ok();
+        let write = format!("touch {}", project.path("vendor/lib/file").display());
+        project.contained_with(&["-C", "vendor/lib", "--ro", ".."], &write);
+        project.global_config(&granting("~/project/vendor", "ro"));
+        project.contained_with(&["-C", "vendor/lib"], &write).says("--workspace");
+        project.jailed_with(&["-C", "vendor/lib", "--workspace", "."], &write).ok();
+
+        // A root that shows the whole project limits no part of it.
+        project.global_config(&granting("~/project", "ro"));
+        project.jailed_with(&["-C", "vendor/lib"], &write).ok();
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_planted_marker_lifts_no_limit_on_drafts() {
+    let project = Project::new();
+    project.unjailed("mkdir -p .git data/part").ok();
+    let limit = |mode: &str| {
+        let root = format!("{{id: a, path: ~/project/data, draft: {mode}}}");
+        let allow = "jail: {filesystem: {allow: [a]}}";
+        project.global_config(&format!("workspace: {{filesystem: [{root}]}}\n{allow}"));
+    };
+    limit("not-allowed");
+    project.jailed("mkdir data/part/.git").ok();
+    project.jailed_with(&["-C", "data/part"], "touch direct").ok();
+    project.cli("run -C data/part --draft d true").exits(125).says("not-allowed");
+
+    limit("copy-only");
+    for (flags, lands) in [("-C data/part", false), ("-C data/part --workspace .", true)] {
+        project.cli(&format!("run {flags} --draft {lands} touch new")).ok();
+        project.cli(&format!("draft apply {lands} {flags}"));
+        assert_eq!(project.path("data/part/new").exists(), lands);
+    }
+}
+
+#[test]
+fn a_planted_marker_moves_no_exception() {
+    let project = Project::new();
+    project.global_config("jail: {filesystem: {deny_read: ['**/*.pem', '!public.pem']}}");
+    let key = project.write("sub/public.pem", "secret");
+    project.jailed("mkdir sub/.git").ok();
+    project.contained_with(&["-C", "sub"], &format!("cat {}", key.display()));
+}
+
+#[test]
 fn a_planted_marker_does_not_grow_the_workspace() {
     for (flags, plant) in
         [(["--rw", "../data"], "mkdir ../data/.git"), (["-C", "../data"], "touch vis.yml")]
@@ -148,6 +203,34 @@ fn a_planted_marker_does_not_grow_the_workspace() {
         project.cli("trust --yes -C ../data/one").exits(0).prints("would grow to ~/data");
         assert_eq!(project.jailed_with(&["-C", "../data/one"], &read).ok(), "secret");
     }
+}
+
+#[test]
+fn a_marker_planted_deep_in_a_root_does_not_grow_the_workspace() {
+    for plant in ["mkdir a/b/.git", "touch a/b/vis.yml", "mkdir .git a/.git a/b/.git"] {
+        let project = Project::new();
+        project.write("~/data/a/b/public/keep", "");
+        let read = format!("cat {}", project.write("~/data/a/b/secret", "secret").display());
+        project.jailed_with(&["--rw", "../data"], &format!("cd ../data && {plant}")).ok();
+
+        // While the root is granted there is nothing to gain, and nothing to warn of.
+        let start = ["-C", "../data/a/b/public"];
+        let granted = project.jailed_with(&[start, ["--rw", "../../.."]].concat(), &read);
+        assert_eq!((granted.ok(), &*granted.stderr), ("secret", ""));
+
+        project.contained_with(&start, &read).says("run: vis-jail trust");
+        project.cli("trust --yes -C ../data/a/b/public").exits(0).prints("would grow to");
+        assert_eq!(project.jailed_with(&start, &read).ok(), "secret");
+    }
+}
+
+#[test]
+fn a_repository_at_home_vouches_for_no_marker() {
+    let project = Project::new();
+    project.unjailed("mkdir -p ~/.git ~/data/public").ok();
+    let read = format!("cat {}", project.write("~/data/secret", "secret").display());
+    project.jailed_with(&["--rw", ".."], "mkdir ../data/.git").ok();
+    project.contained_with(&["-C", "../data/public"], &read);
 }
 
 #[test]
