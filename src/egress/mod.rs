@@ -4,6 +4,7 @@ mod chain;
 pub(crate) mod connector;
 mod credentials;
 mod dial;
+mod eager;
 mod failure;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
@@ -37,6 +38,7 @@ pub use resolve::own_addresses;
 #[cfg(target_os = "linux")]
 pub(crate) use steer::{
     Arrival, Doorway, JailSockets, OtherCalls, RESOLVER, Reception, Serving, internet_address,
+    stop_pacing,
 };
 
 use crate::Error;

@@ -19,6 +19,7 @@ const LONG_TRANSFER: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Relay {
+    pub eager: super::eager::Eager,
     #[cfg(target_os = "linux")]
     pipes: super::splice::Pipes,
     senders: Arc<Senders>,
@@ -102,6 +103,9 @@ impl Relay {
                 Some(result) => result.or(Err(Broken::Source))?,
             };
             to.write_all(&chunk).await.or(Err(Broken::Sink))?;
+            if chunk.len() < CHUNK {
+                self.eager.note_message();
+            }
             #[cfg(target_os = "linux")]
             if chunk.len() == CHUNK {
                 in_bulk += self.pipes.drain(from.as_ref(), to.as_ref()).await?;

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use crate::egress::{PROXY, RESOLVER};
+use crate::egress::{PROXY, RESOLVER, stop_pacing};
 use crate::layer::Layer;
 use crate::sys::namespace::{add_loopback_address, network_namespace_of, raise_loopback, unshare};
 
@@ -35,8 +35,7 @@ pub(super) fn adopt() -> io::Result<Vec<OwnedFd>> {
 fn open_doors(proxy: OwnedFd) -> io::Result<Vec<OwnedFd>> {
     // glibc looks up no IPv4 names for some callers while 127.0.0.1 is the only address.
     let _ = add_loopback_address(&proxy, Ipv4Addr::new(127, 0, 0, 2));
-    // Accepted sockets inherit it. BBR would pace loopback with a timer for each packet.
-    let _ = rustix::net::sockopt::set_tcp_congestion(&proxy, "reno");
+    stop_pacing(&proxy);
     rustix::net::bind(&proxy, &PROXY)?;
     rustix::net::listen(&proxy, i32::MAX)?;
 

@@ -78,7 +78,9 @@ impl Session {
             payload::hold_until_continue(&mut request);
         }
 
+        gate.relay.eager.note_message();
         let mut response = self.send(link, attempt, request).await?;
+        gate.relay.eager.note_message();
         let switched_to = headers::strip_hop(response.headers_mut());
         gate.credentials.conceal(target, response.headers_mut());
         if let Some((filter, request)) = filtered {

@@ -109,6 +109,7 @@ fn loopback(ipv6: bool) -> IpAddr {
 }
 
 fn listen_on_host(socket: TcpSocket, ipv6: bool, port: u16) -> io::Result<TcpListener> {
+    super::stop_pacing(&socket);
     socket.set_reuseaddr(true)?;
     socket.bind(SocketAddr::new(loopback(ipv6), port))?;
     socket.listen(MAX_CONNECTIONS as u32)

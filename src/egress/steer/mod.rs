@@ -203,6 +203,12 @@ impl Doorman {
     }
 }
 
+/// For a socket on loopback, or a listener whose sockets inherit it. Where BBR is the default, it
+/// would space packets out with a timer for each, which costs more than a tunnel's own work.
+pub(crate) fn stop_pacing(socket: impl AsFd) {
+    let _ = rustix::net::sockopt::set_tcp_congestion(socket, "reno");
+}
+
 /// The files that send the jail's lookups to its own DNS. The host's `hosts` file stays private,
 /// and its names still resolve once they are allowed.
 pub(super) fn resolver_files() -> [GeneratedFile; 3] {

@@ -113,6 +113,7 @@ pub(super) fn tcp_socket(
     let socket = std::net::TcpStream::from(sockets.socket(family, SocketType::STREAM)?);
     socket.set_nonblocking(true)?;
     socket.set_nodelay(true)?;
+    super::stop_pacing(&socket);
     Ok(TcpSocket::from_std_stream(socket))
 }
 

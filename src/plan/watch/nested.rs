@@ -17,7 +17,7 @@ const SHORTEST_RUN: Duration = Duration::from_millis(100);
 const NAMES_ALWAYS_READ: usize = 4096;
 /// What looking through one repository counts as, since a jail can make many large ones.
 const NAMES_IN_A_REPOSITORY: usize = 64;
-const SHARE: u32 = 20;
+const SHARE: u32 = 100;
 const LONGEST_SEARCH: Duration = Duration::from_secs(1);
 
 /// The files that changed during the run, and can make the host's git run a program.

@@ -13,7 +13,7 @@ use super::super::broker::{Answer, DONE, OnSignal, PAUSE, SMALL_STACK};
 use super::super::liaison::Question;
 use super::table::{Held, Table};
 use super::{Sockets, blocks, stamp, start_connecting};
-use crate::egress::{Arrival, PROXY};
+use crate::egress::{Arrival, PROXY, stop_pacing};
 use crate::process::readable;
 
 pub(super) const DNS_PORT: u16 = 53;
@@ -142,6 +142,7 @@ impl Sockets {
 fn open_door() -> Result<TcpListener> {
     let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(errno)?;
     door.set_nonblocking(true).map_err(errno)?;
+    stop_pacing(&door);
     stamp::apply(&door).map(|()| door)
 }
 
