@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
+use super::eager::Eager;
 use super::lock;
 
 /// A read that fills this much is the start of a bulk transfer.
@@ -19,7 +20,7 @@ const LONG_TRANSFER: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Relay {
-    pub eager: super::eager::Eager,
+    pub eager: Eager,
     #[cfg(target_os = "linux")]
     pipes: super::splice::Pipes,
     senders: Arc<Senders>,

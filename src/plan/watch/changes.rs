@@ -36,6 +36,8 @@ pub(super) struct Thread {
 }
 
 struct End {
+    /// Set by the thread when it starts to watch, or before that to dismiss it.
+    is_claimed: AtomicBool,
     reached: AtomicBool,
     bell: OwnedFd,
 }
@@ -58,16 +60,26 @@ impl End {
 impl Thread {
     pub(super) fn start(keeper: &Arc<Mutex<Keeper>>) -> Option<Self> {
         let plan = Arc::clone(&lock(keeper).plan);
-        if plan.guards.kept.is_empty() && plan.rules.denies.rules.is_empty() {
+        let has_patterns = !plan.rules.denies.rules.is_empty();
+        if plan.guards.kept.is_empty() && !has_patterns {
             return None;
         }
         let spawn = || {
             let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
-            let end = Arc::new(End { reached: AtomicBool::new(false), bell });
-            let (keeper, their_end) = (Arc::clone(keeper), Arc::clone(&end));
+            let end =
+                Arc::new(End { is_claimed: has_patterns.into(), reached: false.into(), bell });
+            let (keeper, their_end) = (Arc::downgrade(keeper), Arc::clone(&end));
             let builder = std::thread::Builder::new().name("vis-jail-watch".into());
             let handle = builder.spawn(move || {
+                if !has_patterns {
+                    std::thread::sleep(GRACE);
+                    if their_end.is_claimed.swap(true, Ordering::AcqRel) {
+                        return;
+                    }
+                }
+                let Some(keeper) = keeper.upgrade() else { return };
                 let keeper = &mut lock(&keeper);
+                let plan = Arc::clone(&keeper.plan);
                 let watch =
                     std::panic::AssertUnwindSafe(|| Watcher::run(&plan, keeper, &their_end));
                 if std::panic::catch_unwind(watch).is_err() {
@@ -84,6 +96,9 @@ impl Thread {
     }
 
     pub(super) fn finish(self) {
+        if !self.end.is_claimed.swap(true, Ordering::AcqRel) {
+            return;
+        }
         self.end.reached.store(true, Ordering::Release);
         if rustix::io::write(&self.end.bell, &1u64.to_ne_bytes()).is_ok() {
             drop(self.handle.join());
@@ -158,12 +173,6 @@ struct Batch {
 
 impl<'a> Watcher<'a> {
     fn run(plan: &'a Plan, keeper: &'a mut Keeper, end: &'a End) {
-        if plan.rules.denies.rules.is_empty() {
-            end.wait(None, Some(GRACE));
-            if end.is_reached() {
-                return;
-            }
-        }
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
         let watches = Watches {
             failure: inotify.as_ref().err().copied(),
