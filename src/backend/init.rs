@@ -17,7 +17,7 @@ use crate::process::protocol::Order;
 use crate::sync::lock;
 use crate::sys::entry::ROLE_VARIABLE;
 use crate::sys::files::open_null;
-use crate::sys::release::Remains;
+use crate::sys::release::abandon;
 use crate::sys::spawn::{Group, Program, c_string, spawn};
 
 /// Dropping it ends the jail, and waits until every process is gone.
@@ -34,8 +34,10 @@ pub(crate) struct Init {
     far_commands: Option<Channel>,
     /// Where the init, or a program that starts it, explains why it died.
     complaints: Option<PipeReader>,
-    /// It comes last, since closing any socket may set off its release.
-    namespaces: Remains,
+    /// Holding them means that the init's exit does not take them down.
+    namespaces: Mutex<Vec<OwnedFd>>,
+    /// This process exits as soon as the jail has ended.
+    ends_launcher: bool,
 }
 
 /// A channel that threads take turns on, and that can be closed in the middle of a turn.
@@ -125,7 +127,8 @@ impl Init {
             commands,
             far_commands: Some(far_commands),
             complaints,
-            namespaces: Remains::default(),
+            namespaces: Mutex::default(),
+            ends_launcher: false,
         })
     }
 
@@ -168,9 +171,9 @@ impl Init {
         }
     }
 
-    /// Keeps the init's exit from taking these down, which it would do while the launcher waits.
-    pub(super) fn hold_namespaces(&mut self, namespaces: Vec<OwnedFd>, until_exit: bool) {
-        self.namespaces = Remains::new(namespaces, until_exit);
+    /// Lets the jail's namespaces be taken down in the background, with nobody waiting.
+    pub(super) fn hold_namespaces(&mut self, namespaces: Vec<OwnedFd>, ends_launcher: bool) {
+        (self.namespaces, self.ends_launcher) = (Mutex::new(namespaces), ends_launcher);
     }
 
     pub(crate) fn ask(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {
@@ -209,7 +212,9 @@ impl Init {
         self.reaped.call_once(|| {
             self.stop();
             let _ = crate::sys::process::wait_for(self.pid);
-            self.namespaces.release();
+            let trigger = abandon(std::mem::take(&mut lock(&self.namespaces)));
+            // The kernel's work would compete with the exit, so the exit is what sets it off.
+            std::mem::forget(trigger.filter(|_| self.ends_launcher));
         });
     }
 }

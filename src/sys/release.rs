@@ -4,38 +4,8 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
-use std::sync::Mutex;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-
-use crate::sync::lock;
-
-/// Descriptors that are closed in the background, once they are released or dropped.
-#[derive(Debug, Default)]
-pub(crate) struct Remains {
-    descriptors: Mutex<Vec<OwnedFd>>,
-    /// The kernel's work would compete with this process's exit, so that exit is what starts it.
-    until_exit: bool,
-}
-
-impl Remains {
-    pub(crate) fn new(descriptors: Vec<OwnedFd>, until_exit: bool) -> Self {
-        Self { descriptors: Mutex::new(descriptors), until_exit }
-    }
-
-    pub(crate) fn release(&self) {
-        if !self.until_exit {
-            abandon(std::mem::take(&mut lock(&self.descriptors)));
-        }
-    }
-}
-
-impl Drop for Remains {
-    fn drop(&mut self) {
-        let trigger = abandon(std::mem::take(&mut lock(&self.descriptors)));
-        std::mem::forget(trigger.filter(|_| self.until_exit));
-    }
-}
 
 /// Has the kernel close descriptors whose last close is slow, such as an inotify instance.
 ///

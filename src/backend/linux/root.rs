@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode};
+use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
-use rustix::mount::{MountAttrFlags, UnmountFlags};
+use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount, mount_bind};
 
 use super::covers::{Covers, Vault};
 use super::mounts::{
@@ -48,11 +48,13 @@ impl Root {
     /// The part that every jail has, made before the plan arrives.
     pub(super) fn new() -> Result<(Self, Vault), Error> {
         let (root, vault) = Self::empty().step(|| "make the jail's root")?;
-        let no_programs = MountAttrFlags::MOUNT_ATTR_NOEXEC;
-        root.mount_new("/proc", "proc", &[], INERT | no_programs)?;
-        let terminals = [("ptmxmode", "0666"), ("mode", "0620")];
-        root.mount_new("/dev/pts", "devpts", &terminals, NO_SETUID | no_programs)?;
-        root.add_devices().and_then(|()| root.add_shared_memory()).step(|| "make /dev")?;
+        // Nothing of the user's is here yet, so plain paths are safe, and they take fewer calls.
+        rustix::process::fchdir(&root.tree).step(|| "make the jail's root")?;
+        let proc = MountFlags::NOSUID | MountFlags::NOEXEC | MountFlags::NODEV;
+        make_folder("proc")
+            .and_then(|()| mount("proc", "proc", "proc", proc, None))
+            .step(|| "mount /proc")?;
+        add_devices().step(|| "make /dev")?;
         Ok((root, vault))
     }
 
@@ -66,37 +68,6 @@ impl Root {
         attach(&tree, &beneath)?;
         let vault = Vault::furnish(beneath.try_clone()?)?;
         Ok((Self { tree, beneath }, vault))
-    }
-
-    fn mount_new(
-        &self,
-        path: &str,
-        kind: &str,
-        options: &[(&str, &str)],
-        attributes: MountAttrFlags,
-    ) -> Result<(), Error> {
-        let mounted = file_system(kind, options, attributes)
-            .and_then(|tree| attach(tree, self.make(Path::new(path), true)?));
-        mounted.step(|| format!("mount {path}"))
-    }
-
-    /// A mount of its own keeps the folder writable, and is cheaper than a file system.
-    fn add_shared_memory(&self) -> io::Result<()> {
-        let folder = self.make(Path::new("/dev/shm"), true)?;
-        rustix::fs::chmodat(&folder, ".", Mode::from_raw_mode(0o1777), AtFlags::empty())?;
-        attach(copy(&folder, MountAttrFlags::empty())?, folder)
-    }
-
-    fn add_devices(&self) -> io::Result<()> {
-        for device in DEVICES.map(Path::new) {
-            let place = device.strip_prefix("/").unwrap_or(device);
-            rustix::fs::mknodat(&self.tree, place, FileType::RegularFile, Mode::empty(), 0)?;
-            attach(copy(locate(device)?, MountAttrFlags::empty())?, self.locate(place)?)?;
-        }
-        for (path, points_to) in DEVICE_LINKS {
-            rustix::fs::symlinkat(points_to, &self.tree, path)?;
-        }
-        Ok(())
     }
 
     /// Adds the layout, and makes the result the root.
@@ -205,7 +176,8 @@ impl Root {
         action: impl FnOnce(&OwnedFd, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        action(&self.make(parent, true)?, Path::new(name))
+        let parent = (parent != Path::new("/")).then(|| self.make(parent, true)).transpose()?;
+        action(parent.as_ref().unwrap_or(&self.tree), Path::new(name))
     }
 
     fn pivot(self) -> io::Result<Host> {
@@ -224,6 +196,25 @@ impl Host {
         let path = format!("/proc/self/fd/{}/{HOST}", self.0.as_raw_fd());
         Ok(rustix::mount::unmount(path, UnmountFlags::DETACH)?)
     }
+}
+
+fn add_devices() -> rustix::io::Result<()> {
+    ["dev", "dev/pts", "dev/shm"].into_iter().try_for_each(make_folder)?;
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    mount("devpts", "dev/pts", "devpts", flags, c"ptmxmode=0666,mode=0620")?;
+    // A mount of its own keeps the folder writable, and is cheaper than a file system.
+    rustix::fs::chmod("dev/shm", Mode::from_raw_mode(0o1777))?;
+    mount_bind("dev/shm", "dev/shm")?;
+    for device in DEVICES {
+        let place = device.trim_start_matches('/');
+        rustix::fs::mknodat(CWD, place, FileType::RegularFile, Mode::empty(), 0)?;
+        mount_bind(device, place)?;
+    }
+    DEVICE_LINKS.into_iter().try_for_each(|(path, points_to)| rustix::fs::symlink(points_to, path))
+}
+
+fn make_folder(path: &str) -> rustix::io::Result<()> {
+    rustix::fs::mkdir(path, Mode::from_raw_mode(0o755))
 }
 
 fn already_there(errno: Errno) -> rustix::io::Result<()> {
