@@ -109,7 +109,10 @@ fn run() -> Result<ExitCode, Failure> {
         foreground.start_early(backend.and_then(|name| name.to_str()?.parse().ok()));
     }
     let parsed = match name == "run" {
-        true => Frequent::try_parse().map(Command::Frequent),
+        true => run::Args::without_options()
+            .map(Frequent::Run)
+            .map_or_else(Frequent::try_parse, Ok)
+            .map(Command::Frequent),
         false => Cli::try_parse().map(|cli| cli.command),
     };
     match parsed {

@@ -26,6 +26,17 @@ pub struct What {
 }
 
 impl What {
+    /// What these words say, if they hold no option.
+    pub fn alone(words: &[OsString]) -> Option<Self> {
+        let (script, words) = match words {
+            [flag, script] if flag == "-c" => (Some(script.clone()), &[][..]),
+            [dashes, _, ..] if dashes == "--" => (None, &words[1..]),
+            [program, ..] if !program.as_encoded_bytes().starts_with(b"-") => (None, words),
+            _ => return None,
+        };
+        Some(Self { script, words: words.into() })
+    }
+
     pub fn command(&self, jail: &Jail) -> Command {
         let Some((program, arguments)) = self.words.split_first() else {
             return jail.shell(self.script.as_deref().unwrap_or_default());
@@ -37,7 +48,7 @@ impl What {
 }
 
 /// What every command that starts a jail takes.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct JailOptions {
     #[command(flatten)]
     backend: BackendOption,
@@ -62,7 +73,7 @@ impl JailOptions {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct BackendOption {
     /// What confines the command; auto takes the first that can enforce the policy
     #[arg(long, value_name = "NAME", value_parser = backend_names())]

@@ -18,7 +18,7 @@ const MOST_SHOWN: usize = 20;
 /// Bounds the memory that a command can fill by being refused.
 const MOST_KEPT: usize = 1000;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct ReportOptions {
     /// Append the start, the exit and every decision to FILE, as JSON lines
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]

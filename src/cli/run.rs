@@ -32,7 +32,7 @@ pub struct ShellArgs {
     options: RunOptions,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 struct RunOptions {
     /// Kill the command after this long, such as 90s or 10m, and exit with 124
     #[arg(long, value_name = "DURATION", value_parser = vis_jail::config::parse_duration)]
@@ -44,6 +44,14 @@ struct RunOptions {
     report: ReportOptions,
     #[command(flatten)]
     jail: JailOptions,
+}
+
+impl Args {
+    /// Most launches have no option, and are spared the building of a parser.
+    pub fn without_options() -> Option<Self> {
+        let what = What::alone(&std::env::args_os().skip(2).collect::<Vec<_>>())?;
+        Some(Self { what, options: RunOptions::default() })
+    }
 }
 
 pub fn run(args: Args, foreground: Foreground) -> Result<ExitCode, Failure> {

@@ -119,6 +119,8 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain(namespaces).collect();
     launcher.send_with(&Answer::Ok(()), &doorway).step(|| "answer the launcher")?;
     let _ = send_commands.send(commands);
+    // The launcher may have woken on this processor, and its next step starts the command.
+    std::thread::yield_now();
     host.map(Host::detach).transpose().step(|| "detach the host's files")?;
     Ok(covers)
 }
