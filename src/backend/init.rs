@@ -159,11 +159,16 @@ impl Init {
         // An init that has failed already cannot be written to, but has left its answer.
         let _ = self.keeper.0.send_with(setup, &descriptors);
         drop(commands);
+        self.answer()
+    }
+
+    /// Reads the init's next answer about the set-up.
+    pub(crate) fn answer(&self) -> Result<Vec<OwnedFd>, Error> {
         match self.keeper.0.receive_with::<Answer>() {
             Ok((answer, descriptors)) => Ok(answer.map(|()| descriptors)?),
             Err(_) => {
                 self.stop();
-                let complaint = self.complaints.take().and_then(|p| io::read_to_string(p).ok());
+                let complaint = self.complaints.as_ref().and_then(|p| io::read_to_string(p).ok());
                 let complaint = complaint.filter(|text| !text.is_empty());
                 Err(io::Error::other(complaint.as_deref().map_or("it died", str::trim)))
                     .step(|| "start the jail's init")

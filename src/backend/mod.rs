@@ -136,7 +136,12 @@ impl Backend {
         if self.has_namespaces() {
             init.hold_namespaces(doorway.split_off(doorway.len().saturating_sub(2)), ends_launcher);
         }
-        Ok(Built { backend: self, init, doorway, moved })
+        // The next backend would do no better with the rest, so the first command need not wait.
+        let is_covering = ends_launcher && self == Self::Namespaces;
+        if self.has_namespaces() && !is_covering {
+            init.answer()?;
+        }
+        Ok(Built { backend: self, init, doorway, moved, is_covering })
     }
 }
 
@@ -172,6 +177,8 @@ pub(crate) struct Built {
     /// The descriptors that its traffic arrives on.
     pub doorway: Vec<OwnedFd>,
     pub moved: Option<Moved>,
+    /// The init has yet to answer for Landlock and its covers. It starts no command without them.
+    pub is_covering: bool,
 }
 
 impl fmt::Display for Backend {

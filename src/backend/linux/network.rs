@@ -12,7 +12,7 @@ use crate::layer::Layer;
 use crate::sys::namespace::{add_loopback_address, network_namespace_of, raise_loopback, unshare};
 
 /// Moves this thread into a new network, and then does as [`adopt`].
-pub(super) fn make() -> io::Result<Vec<OwnedFd>> {
+pub(super) fn make() -> io::Result<[OwnedFd; 2]> {
     let mut namespaces = UnshareFlags::NEWNET | UnshareFlags::NEWUTS;
     namespaces.set(UnshareFlags::NEWIPC, !Layer::IpcNamespace.is_missing());
     if Layer::NetworkNamespace.is_missing() {
@@ -28,11 +28,11 @@ pub(super) fn make() -> io::Result<Vec<OwnedFd>> {
 }
 
 /// Gives the proxy's and the resolver's sockets, which are ready before any command exists.
-pub(super) fn adopt() -> io::Result<Vec<OwnedFd>> {
+pub(super) fn adopt() -> io::Result<[OwnedFd; 2]> {
     open_doors(socket(AddressFamily::INET, SocketType::STREAM)?)
 }
 
-fn open_doors(proxy: OwnedFd) -> io::Result<Vec<OwnedFd>> {
+fn open_doors(proxy: OwnedFd) -> io::Result<[OwnedFd; 2]> {
     // glibc looks up no IPv4 names for some callers while 127.0.0.1 is the only address.
     let _ = add_loopback_address(&proxy, Ipv4Addr::new(127, 0, 0, 2));
     stop_pacing(&proxy);
@@ -43,7 +43,7 @@ fn open_doors(proxy: OwnedFd) -> io::Result<Vec<OwnedFd>> {
     let resolver = socket(AddressFamily::INET, SocketType::DGRAM)?;
     rustix::net::bind(&resolver, &RESOLVER)
         .or_else(|_| rustix::net::bind(&resolver, &SocketAddrV4::new(*RESOLVER.ip(), 0)))?;
-    Ok(vec![proxy, resolver])
+    Ok([proxy, resolver])
 }
 
 /// Moves this thread into the network that a socket belongs to.

@@ -129,11 +129,11 @@ impl Place for Host {
             terminal: invocation.terminal,
             kill_on_drop: invocation.kill_on_drop,
         };
-        match self.warden.init.order(&Order::Spawn(request), &descriptors) {
+        let sent = self.warden.init.order(&Order::Spawn(request), &descriptors);
+        self.start_threads()?;
+        match sent {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Error::Stopped),
-            sent => {
-                sent.step(|| "reach the jail").and_then(|()| self.start_threads()).map(|()| link)
-            }
+            sent => sent.step(|| "reach the jail").map(|()| link),
         }
     }
 
@@ -170,6 +170,7 @@ impl Place for Host {
             .chain(pins)
             .collect();
         covers.reverse();
+        self.start_threads()?;
         self.warden.cover(&covers).step(|| format!("protect {}", file.display()))
     }
 

@@ -71,7 +71,7 @@ impl Host {
             Job { early, program: &program, plan: &plan, supplied, setup, streams, ends_launcher }
         };
         let built = first_that_builds(&candidates, early, job);
-        let Built { backend, init, doorway, moved } =
+        let Built { backend, init, doorway, moved, is_covering } =
             built.map_err(|error| draft.iter().fold(error, |error, it| it.explain(error)))?;
         draft.iter_mut().try_for_each(|draft| draft.has_started(backend == Backend::Bwrap))?;
 
@@ -83,7 +83,10 @@ impl Host {
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
         let (served, warden) = (plan.clone(), host.warden.clone());
-        let proxy = move || Proxy::serve(backend, egress, doorway, &served, &warden, trace);
+        let proxy = move || {
+            is_covering.then(|| warden.init.answer()).transpose()?;
+            Proxy::serve(backend, egress, doorway, &served, &warden, trace)
+        };
         host.start_services(plan, Box::new(proxy), draft, is_foreground)?;
         Ok(host)
     }
@@ -146,8 +149,8 @@ impl Host {
         let Some((plan, proxy)) = lock(&self.unstarted).take() else { return Ok(()) };
         let (mut services, warden) = (self.services(), &self.warden);
         let Some(services) = services.as_mut() else { return Ok(()) };
-        services.watch = Some(Watch::start(plan, warden.clone(), warden.observer.clone()));
         services.egress = Some(proxy().inspect_err(|_| warden.init.stop())?);
+        services.watch = Some(Watch::start(plan, warden.clone(), warden.observer.clone()));
         Ok(())
     }
 }
