@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::{Cause, Exit, Jail, Pty};
 use crate::events::Event;
@@ -151,12 +151,12 @@ pub(super) struct Handle {
     jail: Jail,
     pub link: Channel,
     pub pid: u32,
-    since: Instant,
+    since: SystemTime,
     exit: Mutex<Option<Exit>>,
 }
 
 impl Handle {
-    pub(super) fn new(jail: Jail, link: Channel, pid: u32, since: Instant) -> Self {
+    pub(super) fn new(jail: Jail, link: Channel, pid: u32, since: SystemTime) -> Self {
         Self { jail, link, pid, since, exit: Mutex::new(None) }
     }
 
@@ -184,7 +184,7 @@ impl Handle {
         let cause = match status.success() {
             true => None,
             false if timed_out => Some(Cause::TimedOut),
-            false => self.jail.place.cause(status, self.since.elapsed()),
+            false => self.jail.place.cause(status, self.since),
         };
         let (pid, code, signal) = (self.pid, status.code(), status.signal());
         self.jail.audience.tell(&Event::Exited { pid, code, signal, timed_out });

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +49,7 @@ pub(super) struct Starting<'a> {
     command: &'a Command,
     pub link: Channel,
     pipes: [Option<OwnedFd>; 3],
-    since: Instant,
+    since: SystemTime,
 }
 
 impl Command {
@@ -161,7 +161,7 @@ impl Command {
 
     /// Sends the request to the jail.
     pub(super) fn ask(&self, defaults: [Stream; 3]) -> Result<Starting<'_>, Error> {
-        let since = Instant::now();
+        let since = SystemTime::now();
         let mut invocation = self.invocation.clone();
         let mut pipes = [None, None, None];
         let mut given = Vec::new();

@@ -18,7 +18,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -67,8 +67,8 @@ trait Place: Send + Sync {
     fn start(&self, invocation: Invocation, streams: &[BorrowedFd<'_>]) -> Result<Channel, Error>;
     /// Why a program was not found, if that is the jail's doing.
     fn explain_missing(&self, program: &OsStr) -> Option<String>;
-    /// Why a command that started this recently has failed, if that is the jail's doing.
-    fn cause(&self, status: ExitStatus, recent: Duration) -> Option<Cause>;
+    /// Why a command that started at this time has failed, if that is the jail's doing.
+    fn cause(&self, status: ExitStatus, since: SystemTime) -> Option<Cause>;
     /// Becomes readable when the jail ends.
     fn end_signal(&self) -> Option<BorrowedFd<'_>> {
         None

@@ -13,7 +13,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::SystemTime;
 
 use self::proxy::Proxy;
 use self::warden::Warden;
@@ -145,7 +145,7 @@ impl Place for Host {
         Some(self.warden.init.end_signal())
     }
 
-    fn cause(&self, status: ExitStatus, recent: Duration) -> Option<Cause> {
+    fn cause(&self, status: ExitStatus, since: SystemTime) -> Option<Cause> {
         // A shell reports its child's signal as a code.
         let too_large =
             status.signal() == Some(libc::SIGXFSZ) || status.code() == Some(128 + libc::SIGXFSZ);
@@ -155,7 +155,7 @@ impl Place for Host {
         if let Some(Services { guard: Some(guard), .. }) = &*self.services() {
             guard.catch_up();
         }
-        self.warden.killed_within(recent)
+        self.warden.killed_since(since)
     }
 
     fn protect(&self, file: &Path) -> Result<(), Error> {

@@ -87,7 +87,9 @@ impl Host {
             is_covering.then(|| warden.init.answer()).transpose()?;
             Proxy::serve(backend, egress, doorway, &served, &warden, trace)
         };
-        host.start_services(plan, Box::new(proxy), draft, is_foreground)?;
+        // Under bubblewrap it is the proxy's start that completes the jail's network.
+        let can_wait = is_foreground && backend != Backend::Bwrap;
+        host.start_services(plan, Box::new(proxy), draft, can_wait)?;
         Ok(host)
     }
 
@@ -131,7 +133,7 @@ impl Host {
         plan: Arc<Plan>,
         proxy: StartProxy,
         draft: Option<Session>,
-        is_foreground: bool,
+        can_wait: bool,
     ) -> Result<(), Error> {
         let warden = &self.warden;
         draft.iter().for_each(|draft| drop(warden.draft.set(draft.reach())));
@@ -142,7 +144,7 @@ impl Host {
         let guard = guard.step(|| "enforce jail.limits")?;
         *self.services() = Some(Services { guard, draft, ..Services::default() });
         *lock(&self.unstarted) = Some((plan, proxy));
-        if is_foreground { Ok(()) } else { self.start_threads() }
+        if can_wait { Ok(()) } else { self.start_threads() }
     }
 
     pub(super) fn start_threads(&self) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::SystemTime;
 
 use crate::backend::protocol::Request;
 use crate::backend::{Backend, Init};
@@ -19,7 +19,7 @@ pub(super) struct Warden {
     pub observer: Observer,
     pub draft: OnceLock<Reach>,
     backend: Option<Backend>,
-    last_kill: Mutex<Option<(Instant, Cause)>>,
+    last_kill: Mutex<Option<(SystemTime, Cause)>>,
 }
 
 impl Warden {
@@ -27,13 +27,13 @@ impl Warden {
         Self { init, observer, draft: OnceLock::new(), backend, last_kill: Mutex::new(None) }
     }
 
-    pub(super) fn killed_within(&self, recent: Duration) -> Option<Cause> {
+    pub(super) fn killed_since(&self, since: SystemTime) -> Option<Cause> {
         let last_kill = lock(&self.last_kill);
-        last_kill.clone().filter(|(at, _)| at.elapsed() <= recent).map(|(_, cause)| cause)
+        last_kill.clone().filter(|(at, _)| *at >= since).map(|(_, cause)| cause)
     }
 
     pub(super) fn kill(&self, cause: Cause) {
-        let record = Some((Instant::now(), cause.clone()));
+        let record = Some((SystemTime::now(), cause.clone()));
         *lock(&self.last_kill) = record;
         let recovers = matches!(cause, Cause::Limit { .. });
         if !recovers || self.init.order(&Order::KillAll, &[]).is_err() {

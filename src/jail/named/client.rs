@@ -8,7 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 
@@ -95,8 +95,8 @@ impl Place for Client {
         self.address.ask(&Request::ExplainMissing(program.into()))?
     }
 
-    fn cause(&self, status: ExitStatus, recent: Duration) -> Option<Cause> {
-        self.address.ask(&Request::Cause { wait_status: status.into_raw(), recent })?
+    fn cause(&self, status: ExitStatus, since: SystemTime) -> Option<Cause> {
+        self.address.ask(&Request::Cause { wait_status: status.into_raw(), since })?
     }
 
     fn protect(&self, file: &std::path::Path) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +33,7 @@ enum Request {
     ExplainMissing(OsString),
     Cause {
         wait_status: i32,
-        recent: Duration,
+        since: SystemTime,
     },
     Protect(OsString),
     /// The connection closes when the jail has ended.

@@ -107,8 +107,8 @@ fn answer(client: UnixStream, jail: &Jail, stop: &Mutex<Channel>) -> io::Result<
             }
         }
         Request::ExplainMissing(program) => client.send(&jail.place.explain_missing(&program)),
-        Request::Cause { wait_status, recent } => {
-            client.send(&jail.place.cause(ExitStatus::from_raw(wait_status), recent))
+        Request::Cause { wait_status, since } => {
+            client.send(&jail.place.cause(ExitStatus::from_raw(wait_status), since))
         }
         Request::Protect(file) => {
             let answer: Answer = jail.place.protect(file.as_ref()).map_err(Into::into);
