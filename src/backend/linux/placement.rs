@@ -45,8 +45,14 @@ impl Processors {
         let _ = sched_setaffinity(Some(process), &self.such_as(|it| it == here));
     }
 
-    /// Lets this thread use them all.
+    /// Lets this thread use them all. The kernel remembers a list, and would keep commands off
+    /// processors that their cpuset gains later, so one is given only if the user gave one.
     pub(super) fn rejoin(&self) {
-        let _ = sched_setaffinity(None, &self.such_as(|_| true));
+        let (mut any, users) = (CpuSet::new(), self.such_as(|_| true));
+        (0..CpuSet::MAX_CPU).for_each(|it| any.set(it));
+        let _ = sched_setaffinity(None, &any);
+        if sched_getaffinity(None) != Ok(users) {
+            let _ = sched_setaffinity(None, &users);
+        }
     }
 }

@@ -42,13 +42,21 @@ pub(super) struct Host {
     /// What the jail itself sets, above every other source.
     own_variables: Variables,
     warden: Arc<Warden>,
-    /// Taken when the watcher and the proxy start.
-    unstarted: Mutex<Option<(Arc<Plan>, StartProxy)>>,
+    unstarted: Mutex<Option<Threads>>,
     /// Taken when the jail stops.
     services: Mutex<Option<Services>>,
 }
 
-type StartProxy = Box<dyn FnOnce() -> Result<Proxy, Error> + Send>;
+/// The proxy and the watcher, before they start.
+struct Threads {
+    plan: Arc<Plan>,
+    proxy: Box<dyn FnOnce() -> Result<Proxy, Error> + Send>,
+    /// The init's last answer comes first.
+    is_covering: bool,
+    /// One command is right ahead, and they start while it does. Its traffic waits for the proxy,
+    /// and the watcher's first pass finds what has changed since the plan.
+    waits_for_command: bool,
+}
 
 #[derive(Default)]
 struct Services {

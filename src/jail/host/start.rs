@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::{Host, Proxy, Services, StartProxy, Variables, Warden, supplied};
+use super::{Host, Proxy, Services, Threads, Variables, Warden, supplied};
 use crate::backend::protocol::Setup;
 use crate::backend::{self, Built, Init, Job, Seatbelt};
 use crate::draft::Session;
@@ -59,7 +59,8 @@ impl Host {
             let confinement = Some((Backend::Seatbelt, plan.clone()));
             let host = Self::new(confinement, policy, values, variables, init, observer);
             let proxy = Box::new(|| Ok(Proxy::OnHost(proxy)));
-            return host.start_services(plan, proxy, None, false).map(|()| host);
+            let threads = Threads { plan, proxy, is_covering: false, waits_for_command: false };
+            return host.start_services(threads, None).map(|()| host);
         }
         let supplied = &egress.take_files();
         let layout = supplied::add_files(plan.layout.clone(), supplied.clone());
@@ -83,13 +84,11 @@ impl Host {
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
         let (served, warden) = (plan.clone(), host.warden.clone());
-        let proxy = move || {
-            is_covering.then(|| warden.init.answer()).transpose()?;
-            Proxy::serve(backend, egress, doorway, &served, &warden, trace)
-        };
+        let proxy =
+            Box::new(move || Proxy::serve(backend, egress, doorway, &served, &warden, trace));
         // Under bubblewrap it is the proxy's start that completes the jail's network.
-        let can_wait = is_foreground && backend != Backend::Bwrap;
-        host.start_services(plan, Box::new(proxy), draft, can_wait)?;
+        let waits_for_command = is_foreground && backend != Backend::Bwrap;
+        host.start_services(Threads { plan, proxy, is_covering, waits_for_command }, draft)?;
         Ok(host)
     }
 
@@ -126,15 +125,7 @@ impl Host {
         }
     }
 
-    /// With one command right ahead, the threads are started while it starts. Its traffic waits
-    /// for the proxy, and the watcher's first pass finds what has changed since the plan.
-    fn start_services(
-        &self,
-        plan: Arc<Plan>,
-        proxy: StartProxy,
-        draft: Option<Session>,
-        can_wait: bool,
-    ) -> Result<(), Error> {
+    fn start_services(&self, threads: Threads, draft: Option<Session>) -> Result<(), Error> {
         let warden = &self.warden;
         draft.iter().for_each(|draft| drop(warden.draft.set(draft.reach())));
         let killer = Arc::clone(warden);
@@ -143,15 +134,26 @@ impl Host {
         let guard = Guard::start(&self.policy.limits, init, shared_memory, exceeded);
         let guard = guard.step(|| "enforce jail.limits")?;
         *self.services() = Some(Services { guard, draft, ..Services::default() });
-        *lock(&self.unstarted) = Some((plan, proxy));
-        if can_wait { Ok(()) } else { self.start_threads() }
+        let waits = lock(&self.unstarted).insert(threads).waits_for_command;
+        if waits { Ok(()) } else { self.start_threads() }
     }
 
+    /// An error means that no command has started.
     pub(super) fn start_threads(&self) -> Result<(), Error> {
-        let Some((plan, proxy)) = lock(&self.unstarted).take() else { return Ok(()) };
+        // It is held throughout, so that nobody else reads the init's answer.
+        let mut unstarted = lock(&self.unstarted);
+        let Some(Threads { plan, proxy, is_covering, waits_for_command }) = unstarted.take() else {
+            return Ok(());
+        };
         let (mut services, warden) = (self.services(), &self.warden);
         let Some(services) = services.as_mut() else { return Ok(()) };
-        services.egress = Some(proxy().inspect_err(|_| warden.init.stop())?);
+        is_covering.then(|| warden.init.answer()).transpose()?;
+        match proxy() {
+            Err(error) if waits_for_command => {
+                warden.kill(Cause::Unguarded { reason: error.to_string() });
+            }
+            started => services.egress = Some(started?),
+        }
         services.watch = Some(Watch::start(plan, warden.clone(), warden.observer.clone()));
         Ok(())
     }

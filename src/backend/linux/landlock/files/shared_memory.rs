@@ -66,8 +66,9 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        let _ = rustix::fs::chmod(&self.own, Mode::RWXU);
-        let entries = std::fs::read_dir(&self.own).into_iter().flatten().flatten();
-        entries.for_each(|entry| self.take_down(&entry.path()));
+        // The folder itself may have gone already, so it is the signposts that are listed.
+        let entries = std::fs::read_dir(&self.hosts).into_iter().flatten().flatten();
+        let links = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
+        links.for_each(|link| self.take_down(&self.own.join(link.file_name())));
     }
 }
