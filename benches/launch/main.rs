@@ -116,7 +116,10 @@ fn other_backends_and_sizes() {
     projects.push(("10,000 domain patterns".into(), allowing("auto", 10_000, 0)));
     projects.push(("500 catalog roots".into(), allowing("auto", 1, 500)));
 
-    let cases = projects.iter().map(|(name, project)| case(name, project.run(&["/bin/true"])));
+    let cases = projects.iter().map(|(name, project)| match project.backend {
+        "auto" => case(name, project.vis_jail(&["run", "--", "/bin/true"])),
+        _ => case(name, project.run(&["/bin/true"])),
+    });
     let cases = [bare_bubblewrap(&projects[0].1)].into_iter().chain(cases).collect();
     table("vis-jail run -- /bin/true", ROUNDS, cases);
 }

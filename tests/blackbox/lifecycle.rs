@@ -235,6 +235,30 @@ fn its_limits_and_processors_are_the_users_own(project: &Project) {
 }
 
 #[test]
+fn a_command_line_reads_the_same_with_and_without_options() {
+    let project = Project::new();
+    let lines: [&[&str]; 9] = [
+        &["echo", "-c", "--", "--quiet"],
+        &["--", "echo", "--", "a"],
+        &["--", "--"],
+        &["-c", "echo a"],
+        &["-c", "--"],
+        &["-c", ""],
+        &["-c", "echo a", "b"],
+        &["--"],
+        &[""],
+    ];
+    for words in lines {
+        let [plain, parsed] = [&["run"][..], &["run", "--backend", "auto"]].map(|start| {
+            let outcome = project.vis_jail(start).args(words).outcome();
+            (outcome.status, outcome.stdout)
+        });
+        assert_eq!(plain, parsed, "{words:?}");
+    }
+    assert_eq!(project.vis_jail(&["run"]).args(lines[0]).outcome().ok(), "-c -- --quiet");
+}
+
+#[test]
 fn with_the_jail_switched_off_it_says_so_and_still_ends_the_tree() {
     let project = Project::new();
     project.global_config("jail: {enabled: false}");

@@ -159,6 +159,10 @@ fn either<'a>(
     let (on_failure, on_passing) = (returns(&failed), returns(&passed));
     let filter = SeccompFilter::new(rules, failed, passed, std::env::consts::ARCH.try_into()?)?;
     let (mut program, decided) = (BpfProgram::try_from(filter)?, decide(call, verdict)?);
+    // The search has checked the architecture and the call already.
+    let on_the_call = program.iter().position(|it| *it == jump(BPF_JEQ, call, 0, 1));
+    program.drain(..on_the_call.map_or(0, |at| at + 1));
+    program.pop_if(|last| *last == on_failure);
     for (left, instruction) in (0..).zip(program.iter_mut().rev()) {
         if *instruction == on_failure {
             *instruction = statement(BPF_JMP | BPF_JA, left);

@@ -1,5 +1,8 @@
 //! Bad input, and the limits on heads, time and connections.
 
+use std::process::Stdio;
+use std::time::Duration;
+
 use super::{network, python};
 use crate::hosts::{self, Server};
 use crate::rig::{Background, Project, eventually};
@@ -114,6 +117,24 @@ print(*sorted(seen))
 "#;
     let outcome = project.jailed(&python(&project, program));
     assert_eq!(outcome.ok(), "/one /one /three /three /two /two", "{outcome:#?}");
+}
+
+#[test]
+fn the_proxy_sleeps_once_a_rapid_exchange_is_over() {
+    let project = Project::new();
+    let script = "curl -fsS 'http://allowed.test/small?[1-300]' && touch done && exec sleep 600";
+    let mut launcher = project.run(&["-c", script]).stdout(Stdio::null()).spawn().unwrap();
+    eventually("the requests are answered", || project.path("done").exists());
+    let busy_ticks = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/stat", launcher.id())).unwrap();
+        status.split(' ').skip(13).take(2).collect::<Vec<_>>().join(" ")
+    };
+    eventually("the launcher uses no processor time", || {
+        let before = busy_ticks();
+        std::thread::sleep(Duration::from_millis(300));
+        busy_ticks() == before
+    });
+    launcher.kill().and_then(|()| launcher.wait()).unwrap();
 }
 
 #[test]
