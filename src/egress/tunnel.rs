@@ -78,9 +78,9 @@ impl Tunnel {
         }
         self.check_server_name(&opening, &mut client).await?;
         if opening == Opening::Http1 {
-            drop(sending);
             // Otherwise a `Host` header could reach a refused site that shares the server.
             let session = Session::tunnelled(self.gate, self.lane, self.target, false);
+            drop(sending);
             let departure = Departure::of(&client);
             let served = session.serve_over(ReadAhead::new(client, early), upstream);
             return Box::pin(departure.ends(served)).await.unwrap_or(Ok(()));

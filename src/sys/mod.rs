@@ -10,6 +10,8 @@ pub(crate) mod darwin;
 pub(crate) mod entry;
 pub(crate) mod files;
 #[cfg(target_os = "linux")]
+pub(crate) mod lookup;
+#[cfg(target_os = "linux")]
 pub(crate) mod namespace;
 #[cfg(target_os = "linux")]
 pub(crate) mod notify;

@@ -61,6 +61,7 @@ pub(super) struct Session {
     /// Where a tunnel leads. On the proxy port, each request names its own origin.
     origin: Option<Origin>,
     links: Links,
+    activity: Arc<Activity>,
     /// What the connection turns into once its last response is sent.
     sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
 }
@@ -73,7 +74,8 @@ enum Sequel {
 
 impl Session {
     fn new(gate: Arc<Gate>, lane: Lane, origin: Option<Origin>) -> Arc<Self> {
-        Arc::new(Self { gate, lane, origin, links: Links::default(), sequel: Mutex::default() })
+        let (links, activity) = (Links::default(), Arc::new(Activity::new(gate.clone())));
+        Arc::new(Self { gate, lane, origin, links, activity, sequel: Mutex::default() })
     }
 
     pub fn tunnelled(gate: Arc<Gate>, lane: Lane, target: Target, tls: bool) -> Arc<Self> {
@@ -118,11 +120,11 @@ impl Session {
         self: Arc<Self>,
         client: impl Stream,
     ) -> hyper::Result<Option<(OnUpgrade, Tunnel)>> {
-        let activity = Arc::new(Activity::default());
+        let activity = &self.activity;
         let mut client = Restful::new(client, activity.clone());
         // When the wait for a head began, and how many requests came before that head.
         let mut waiting = Some((Instant::now(), 0));
-        while let Some((idle, begun)) = Box::pin(self.serve_until_lull(client, &activity)).await? {
+        while let Some((idle, begun)) = Box::pin(self.serve_until_lull(client)).await? {
             client = idle;
             waiting = waiting.filter(|(_, before)| *before == activity.requests());
             if !begun.is_empty() {
@@ -138,6 +140,7 @@ impl Session {
             }
         }
 
+        activity.stop_sending();
         let sequel = lock(&self.sequel).take();
         match sequel {
             Some((client, Sequel::Tunnel(tunnel))) => return Ok(Some((client, tunnel))),
@@ -155,8 +158,8 @@ impl Session {
     async fn serve_until_lull<S: Stream>(
         self: &Arc<Self>,
         client: Restful<S>,
-        activity: &Arc<Activity>,
     ) -> hyper::Result<Option<(Restful<S>, Bytes)>> {
+        let activity = &self.activity;
         let answer = |request| {
             activity.request_began();
             self.clone().answer(request)

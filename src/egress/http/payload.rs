@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use super::headers::PROXY_ERROR;
 use crate::egress::dial::in_time;
 use crate::egress::failure::Failure;
+use crate::egress::relay::{Relay, Sending};
 use crate::text::printable;
 
 /// How long a server that ignores `Expect` may hold a body up. It is below what clients wait.
@@ -33,19 +34,21 @@ pub(super) struct Passing {
     body: Option<Incoming>,
     held_until: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     is_http2_request: bool,
+    _sending: Option<Sending>,
 }
 
 impl Payload {
-    pub fn of_request(body: Incoming, version: hyper::Version) -> Self {
-        Self::passing(body, version == hyper::Version::HTTP_2)
+    pub fn of_request(body: Incoming, version: hyper::Version, relay: &Relay) -> Self {
+        let sending = (!body.is_end_stream()).then(|| relay.sending());
+        Self::passing(body, version == hyper::Version::HTTP_2, sending)
     }
 
     pub fn of_response(body: Incoming) -> Self {
-        Self::passing(body, false)
+        Self::passing(body, false, None)
     }
 
-    fn passing(body: Incoming, is_http2_request: bool) -> Self {
-        Self::Passing(Passing { body: Some(body), held_until: None, is_http2_request })
+    fn passing(body: Incoming, is_http2_request: bool, _sending: Option<Sending>) -> Self {
+        Self::Passing(Passing { body: Some(body), held_until: None, is_http2_request, _sending })
     }
 }
 

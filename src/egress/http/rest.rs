@@ -2,9 +2,9 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -13,18 +13,34 @@ use hyper::rt::{Sleep, Timer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::Stream;
+use crate::egress::gate::Gate;
+use crate::egress::relay::Sending;
+use crate::sync::lock;
 
 const LULL: Duration = Duration::from_millis(250);
 
 /// What hyper is doing with a connection.
-#[derive(Default)]
 pub(super) struct Activity {
+    gate: Arc<Gate>,
     requests: AtomicU64,
     awaits_head: AtomicBool,
     has_unsent: AtomicBool,
+    /// Held from when a request may come until a lull after it, so that it is passed on even if
+    /// its command has ended. A body has a hold of its own.
+    sending: Mutex<Option<Sending>>,
 }
 
 impl Activity {
+    pub fn new(gate: Arc<Gate>) -> Self {
+        let sending = Mutex::new(Some(gate.relay.sending()));
+        let (requests, awaits_head, has_unsent) = Default::default();
+        Self { gate, requests, awaits_head, has_unsent, sending }
+    }
+
+    pub fn stop_sending(&self) {
+        lock(&self.sending).take();
+    }
+
     pub fn request_began(&self) {
         self.requests.fetch_add(1, Relaxed);
         self.awaits_head.store(false, Relaxed);
@@ -39,9 +55,10 @@ impl Activity {
         loop {
             let before = self.requests();
             tokio::time::sleep(LULL).await;
-            let is_idle = self.awaits_head.load(Relaxed) && !self.has_unsent.load(Relaxed);
-            if is_idle && self.requests() == before {
-                return;
+            match self.awaits_head.load(Relaxed) {
+                _ if self.requests() != before => {}
+                true if !self.has_unsent.load(Relaxed) => return,
+                _ => self.stop_sending(),
             }
         }
     }
@@ -69,6 +86,7 @@ impl Timer for HeadTimer {
 
     fn sleep_until(&self, _: Instant) -> Pin<Box<dyn Sleep>> {
         self.0.awaits_head.store(true, Relaxed);
+        lock(&self.0.sending).get_or_insert_with(|| self.0.gate.relay.sending());
         Box::pin(Never)
     }
 }

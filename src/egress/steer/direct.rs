@@ -22,6 +22,7 @@ use crate::sys::notify::{Call, Notifications, Reply, read_memory};
 /// How long a non-blocking `connect` is held, so that a refusal or a closed local port gives its
 /// exact error. A later failure reads as a reset.
 pub(super) const BRIEF_HOLD: Duration = Duration::from_millis(2);
+const IN_PROGRESS: Reply = Reply::Return(Err(Errno::INPROGRESS));
 
 impl Doorman {
     /// Gives no reply if a task will.
@@ -54,13 +55,13 @@ impl Doorman {
         let (Some(runtime), Some(parking)) = (self.runtime(), self.parking()) else {
             return UNTOUCHED;
         };
-        let cookie = sockopt::socket_cookie(&socket)?;
-        if parking.unheard.tell(cookie, call, &self.notifications) {
-            return Ok(None);
-        }
         // The kernel reports success only once, and a signal could cut our answer off.
         if rustix::net::getpeername(&socket).is_ok() {
             return UNTOUCHED;
+        }
+        let cookie = sockopt::socket_cookie(&socket)?;
+        if parking.unheard.has(cookie) {
+            return Ok(Some(IN_PROGRESS));
         }
         let parked = match parking.park(socket, address.is_ipv6())? {
             Ok(parked) => parked,
@@ -137,6 +138,7 @@ impl Waiting {
         let failure = match opened {
             Ok(opened) => match self.parking.join(&self.parked).await {
                 Ok(client) => {
+                    self.parking.unheard.forget(self.cookie);
                     self.release();
                     return Some((opened, client));
                 }
@@ -156,9 +158,8 @@ impl Waiting {
     /// Lets the call go on. The kernel ignores its address now, since the socket is connecting.
     fn release(&mut self) {
         let Some(call) = self.call.take() else { return };
-        if !self.parking.unheard.tell(self.cookie, &call, &self.notifications) {
-            self.notifications.reply(&call, Reply::Continue);
-        }
+        let reply = if self.parked.nonblocking { IN_PROGRESS } else { Reply::Continue };
+        self.notifications.reply(&call, reply);
     }
 }
 

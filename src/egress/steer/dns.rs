@@ -16,6 +16,7 @@ use super::records;
 use crate::egress::dial::in_time;
 use crate::egress::gate::Gate;
 use crate::policy::network::{Host, Target};
+use crate::sys::lookup::is_temporary;
 
 const TTL: u32 = 60;
 /// Further queries wait in the socket's buffer.
@@ -126,7 +127,10 @@ async fn check_exists(gate: &Gate, host: &Host) -> Result<(), RCODE> {
     if [true, false].into_iter().any(|plain| gate.chain.proxy_for(&target, plain).is_some()) {
         return Ok(());
     }
-    in_time(gate.resolver.lookup(host)).await.map(drop).or(Err(RCODE::NameError))
+    match in_time(gate.resolver.lookup(host)).await {
+        Err(cause) if is_temporary(&cause) => Err(RCODE::ServerFailure),
+        found => found.map(drop).or(Err(RCODE::NameError)),
+    }
 }
 
 /// The address that a name under `in-addr.arpa` or `ip6.arpa` asks about.

@@ -16,6 +16,7 @@ crate::on_every_backend!(
 crate::on_namespace_backends!(
     a_slow_connection_does_not_block_its_thread,
     lookups_work_for_allowed_names,
+    a_lookup_fails_as_it_does_outside,
 );
 
 fn sockets_connect_in_every_style(project: &Project) {
@@ -79,7 +80,7 @@ select.select([], [s], [], 25)
 print(s.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0)
 "#;
     let seen = project.jailed(&python(project, program));
-    assert_eq!(seen.ok(), "EINPROGRESS\nEALREADY []\ninterrupted\nTrue");
+    assert_eq!(seen.ok(), "EINPROGRESS\nEINPROGRESS []\ninterrupted\nTrue");
 }
 
 fn lookups_work_for_allowed_names(project: &Project) {
@@ -108,6 +109,18 @@ for name, kind, word in ("_kerberos._tcp.allowed.test", 33, b"kdc"), ("allowed.t
     project.jailed(&python(project, program)).ok();
     network(project, "allowed_domains: [other.test]");
     project.contained(&python(project, program));
+}
+
+fn a_lookup_fails_as_it_does_outside(project: &Project) {
+    let program = r#"
+import socket
+for name in "missing.test", "unanswered.test":
+    try: socket.getaddrinfo(name, 80)
+    except socket.gaierror as error: print(error.errno == socket.EAI_AGAIN)
+"#;
+    let program = python(project, program);
+    assert_eq!(project.unjailed(&program).ok(), "False\nTrue");
+    assert_eq!(project.jailed(&program).ok(), "False\nTrue");
 }
 
 fn no_udp_leaves(project: &Project) {
@@ -164,13 +177,20 @@ while True:
 }
 
 fn the_last_bytes_are_delivered_after_the_command_exits(project: &Project) {
-    let server =
-        Server::start("socat -u TCP-LISTEN:$PORT,fork 'SYSTEM:sleep 0.2; wc -c >>$PORT.count'");
-    let write =
-        format!("bash -c 'head -c 6000000 /dev/zero >/dev/tcp/allowed.test/{}'", server.port);
-    project.jailed(&write).ok();
-    let counts = hosts::path(&format!("{}.count", server.port));
-    eventually("every byte arrives", || {
-        std::fs::read_to_string(&counts).is_ok_and(|c| c.contains("6000000"))
-    });
+    // HTTP is read request by request, and anything else is passed on as it comes.
+    let head = "POST / HTTP/1.1\r\nhost: allowed.test:$port\r\ncontent-length: 6000000\r\n\r\n";
+    for head in ["", head] {
+        let count = "sleep 0.2; tr -cd Z | head -c 6000000 | wc -c >>$PORT.count";
+        let server = Server::start(&format!("socat -u TCP-LISTEN:$PORT,fork 'SYSTEM:{count}'"));
+        let write = format!(
+            "port={}; (printf \"{head}\"; head -c 6000000 /dev/zero | tr '\\0' Z) >/dev/tcp/allowed.test/$port",
+            server.port
+        );
+        project.write("write.sh", write);
+        project.jailed("bash write.sh").ok();
+        let counts = hosts::path(&format!("{}.count", server.port));
+        eventually("every byte arrives", || {
+            std::fs::read_to_string(&counts).is_ok_and(|c| c.contains("6000000"))
+        });
+    }
 }

@@ -22,6 +22,8 @@ pub(super) fn accommodate(
 ) -> Vec<(OsString, OsString)> {
     // tmux resolves links, and then needs room for a socket's name.
     let mut variables = vec![("TMUX_TMPDIR".into(), quarters.shared_memory().into())];
+    // The host's search list would be tried before the name itself. The launcher applies it.
+    variables.push(("RES_OPTIONS".into(), "ndots:0".into()));
     if let Some(home) = private_home {
         // gpg keeps its sockets in there.
         let gnupg = quarters.add_link("home", home).join(".gnupg");

@@ -66,6 +66,10 @@ impl Table {
         lock(&self.held).remove(&held.inode);
     }
 
+    pub(super) fn hold_again(&self, held: &Held) {
+        lock(&self.held).insert(held.inode, held.clone());
+    }
+
     /// The copy of the socket that is the call's first argument.
     pub(super) fn find(&self, caller: &Caller) -> Result<Option<Held>> {
         let inode = inode_of(caller)?;

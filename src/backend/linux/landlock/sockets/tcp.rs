@@ -94,7 +94,9 @@ impl Sockets {
         let is_patient = blocks(&held.socket)?
             && sockopt::socket_timeout(&held.socket, sockopt::Timeout::Send)?.is_none();
         self.hand_over(&held, Arrival::Direct { address, is_patient }, Some(report.into()))?;
+        // A signal may end the wait, and then nothing else would let the socket go.
         let table = self.table.clone();
+        table.release(&held);
         let attempt = move || {
             let is_known = readable(&[Some(outcome.as_fd())], Some(Instant::now() + PAUSE));
             if !is_known.map_err(errno)?[0] {
@@ -105,6 +107,7 @@ impl Sockets {
                 return connected(&table, &held).map(Some);
             }
             // This leaves the socket as it was before.
+            table.hold_again(&held);
             net::connect_unspec(&held.socket)?;
             let _ = sockopt::socket_error(&held.socket);
             Err(Errno::from_raw_os_error(failure[0].into()))
