@@ -20,9 +20,11 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvMNtNtNtCs*_3std4sync4mpmc7contextNtB2_7Context3new*
 .text*._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec*
 .text*._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec3now*
+.text*._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended*
 .text*._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread3new*
 .text*._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread4join*
 .text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker10disconnect*
+.text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker10unregister*
 .text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify*
 .text*._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker8register*
 .text*._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB5_10UnixStream4pair*
@@ -49,11 +51,12 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_5gimli*
 .text*._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner14grow_amortizedCs*_5gimli*
 .text*._RNvMs5_NtCs*_3std4timeNtB5_10SystemTime7elapsed*
-.text*._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind.1631*
+.text*._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind.1627*
 .text*._RNvMs8_NtCs*_3std4pathNtB5_10Components25parse_next_component_back*
 .text*._RNvMs8_NtCs*_3std4pathNtB5_10Components7as_path*
 .text*._RNvMsC_NtCs*_3std2fsNtB5_8DirEntry9file_name*
 .text*._RNvMsC_NtCs*_3std2fsNtB5_8DirEntry9file_type*
+.text*._RNvMsF_NtCs*_3std2fsNtB5_10DirBuilder7__create*
 .text*._RNvMsI_NtCs*_3std7processNtB5_10ExitStatus4code*
 .text*._RNvMs_NtNtCs*_3std6thread6threadNtB4_6Thread3new*
 .text*._RNvMs_NtNtCs*_3std6thread6threadNtB4_6Thread4park*
@@ -66,6 +69,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvMsi_NtNtNtCs*_3std3sys2fs4unixNtB5_4File6open_c*
 .text*._RNvMsk_NtNtNtCs*_4core3fmt3num3impj4__fmt*
 .text*._RNvMsl_NtCs*_3std2fsNtB5_11OpenOptions5__open*
+.text*._RNvMsn_NtCs*_5alloc4syncINtB5_3ArcNtNtNtCs*_3std6thread6thread5InnerNtNtBM_5alloc6SystemE9drop_slowBM_*
 .text*._RNvMsn_NtCs*_5alloc4syncINtB5_3ArcNtNtNtNtCs*_3std3sys2fs4unix12InnerReadDirE9drop_slowBO_*
 .text*._RNvMsr_NtCs*_3std4pathNtB5_7PathBuf3pop*
 .text*._RNvMsr_NtCs*_3std4pathNtB5_7PathBuf5__push*
@@ -77,7 +81,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvNtCs*_3std3env7vars_os*
 .text*._RNvNtCs*_3std4path18compare_components*
 .text*._RNvNtCs*_4core3fmt5write*
-.text*._RNvNtCs*_5alloc5boxed14box_new_uninit.1800*
+.text*._RNvNtCs*_5alloc5boxed14box_new_uninit.1795*
 .text*._RNvNtNtCs*_3std3sys2fs12canonicalize*
 .text*._RNvNtNtCs*_3std3sys2fs16symlink_metadata*
 .text*._RNvNtNtCs*_3std3sys2fs8metadata*
@@ -98,7 +102,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable*
 .text*._RNvNtNtNtNtCs*_3std3sys2io11kernel_copy5linux15sendfile_splice*
 .text*._RNvNtNtNtNtCs*_3std3sys2io11kernel_copy5linux18copy_regular_files*
-.text*._RNvNtNtNtNtCs*_3std3sys2io5error4unix17decode_error_kind*
 .text*._RNvNtNtNtNtNtCs*_3std3sys3pal4unix14stack_overflow3imp12drop_handler*
 .text*._RNvNvMNtNtCs*_4core3net6parserNtB4_6Parser14read_ipv6_addr11read_groups*
 .text*._RNvNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB7_6Thread3new12thread_start*
@@ -111,12 +114,12 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvXNtNtNtCs*_4core3fmt3num3imphNtB6_7Display3fmt*
 .text*._RNvXs0_NtNtCs*_4core3net6parserNtNtB7_7ip_addr6IpAddrNtNtNtB9_3str6traits7FromStr8from_str*
 .text*._RNvXs1Y_NtCs*_3std4pathNtB6_9ComponentNtNtCs*_4core3cmp9PartialEq2eq*
-.text*._RNvXs1Y_NtCs*_3std4pathNtB6_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.1886*
+.text*._RNvXs1Y_NtCs*_3std4pathNtB6_9ComponentNtNtCs*_4core3cmp9PartialEq2eq.1887*
 .text*._RNvXs1_NtCs*_5alloc7raw_vecINtB5_6RawVechENtNtNtCs*_4core3ops4drop4Drop4dropCs*_5gimli*
 .text*._RNvXs1b_NtCs*_3std4pathNtB6_7DisplayNtNtCs*_4core3fmt7Display3fmt*
 .text*._RNvXs1i_NtCs*_4core3fmtRNtNtNtB8_3net7ip_addr8Ipv4AddrNtB6_7Display3fmtB8_*
 .text*._RNvXs1i_NtCs*_4core3fmtReNtB6_7Display3fmtCs*_14rustc_demangle*
-.text*._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write.878*
+.text*._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write.872*
 .text*._RNvXs2_NtNtCs*_4core3str5lossyNtB5_10Utf8ChunksNtNtNtNtB9_4iter6traits8iterator8Iterator4next*
 .text*._RNvXs3_NtCs*_4core4bstrNtB5_7ByteStrNtNtB7_3fmt7Display3fmt*
 .text*._RNvXs3_NtNtNtCs*_4core3fmt3num3imptNtB9_7Display3fmt*
@@ -132,7 +135,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvXsK_NtNtCs*_4core3fmt3numoNtB7_8LowerHex3fmt*
 .text*._RNvXsP_NtCs*_5alloc6stringNtB5_6StringINtNtCs*_4core7convert4FromINtNtB7_6borrow3CoweEE4from*
 .text*._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str.1053*
-.text*._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str.26*
+.text*._RNvXsZ_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt5Write9write_str.34*
 .text*._RNvXs_NvMs_NtNtCs*_5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl*
 .text*._RNvXsa_NtCs*_3std2fsNtB5_4FileNtNtB7_2io4Read4read*
 .text*._RNvXsa_NtCs*_3std2fsNtB5_4FileNtNtB7_2io4Read8read_buf*
@@ -145,7 +148,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._RNvXsi_NtCs*_3std4pathNtB5_10ComponentsNtNtNtNtCs*_4core4iter6traits8iterator8Iterator4next*
 .text*._RNvXsj_NtCs*_3std4pathNtB5_10ComponentsNtNtNtNtCs*_4core4iter6traits12double_ended19DoubleEndedIterator9next_back*
 .text*._RNvXsq_NtCs*_5alloc6stringNtB5_6StringNtNtCs*_4core3fmt7Display3fmt*
-.text*._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15is_contained_in.1783*
+.text*._RNvXst_NtNtCs*_4core3str7patternReNtB5_7Pattern15is_contained_in.1777*
 .text*._RNvXsu_NtNtCs*_4core3fmt3nummNtB7_8LowerHex3fmt*
 .text*._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match*
 .text*._RNvXsw_NtNtCs*_5alloc3ffi5c_strNtNtNtCs*_4core3ffi5c_str4CStrNtNtB9_6borrow7ToOwned8to_owned*
@@ -293,6 +296,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN36_$LT$T$u20$as$u20$core..any..Any$GT$7type_id17h*
 .text*._ZN3nix3sys6signal18do_pthread_sigmask17h*
 .text*._ZN3nix3sys6signal9sigaction17h*
+.text*._ZN3std2fs6rename17h*
 .text*._ZN3std2io18default_read_exact17h*
 .text*._ZN3std2io19default_read_to_end16small_probe_read17h*
 .text*._ZN3std2io19default_read_to_end17h*
@@ -303,6 +307,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN3std4path4Path11starts_with17h*
 .text*._ZN3std4path4Path4join17h*
 .text*._ZN3std4sync4mpmc15Sender$LT$T$GT$4send17h*
+.text*._ZN3std4sync4mpmc17Receiver$LT$T$GT$4recv17h*
 .text*._ZN3std4sync4mpmc5array16Channel$LT$T$GT$4recv28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN3std4sync4once4Once15call_once_force28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN3std4sync4once4Once9call_once28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -342,6 +347,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr107drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$vis_jail..policy..files..wildcard..Token$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr109drop_in_place$LT$$u5b$$LP$std..path..PathBuf$C$core..option..Option$LT$alloc..string..String$GT$$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr109drop_in_place$LT$core..result..Result$LT$vis_jail..backend..protocol..Request$C$std..io..error..Error$GT$$GT$17h*
+.text*._ZN4core3ptr109drop_in_place$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..array..Channel$LT$$LP$$RP$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr113drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$vis_jail..policy..environment..Source$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr114drop_in_place$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..files..Root$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr115drop_in_place$LT$core..option..Option$LT$$LP$vis_jail..backend..Backend$C$vis_jail..backend..init..Init$RP$$GT$$GT$17h*
@@ -355,18 +361,17 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr126drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$std..path..PathBuf$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr127drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$clap_builder..util..any_value..AnyValue$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr130drop_in_place$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..files..pattern..PathPattern$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr131drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$vis_jail..egress..chain..Proxy$C$alloc..string..String$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr132drop_in_place$LT$alloc..vec..Vec$LT$$LP$std..path..PathBuf$C$core..option..Option$LT$vis_jail..policy..files..Access$GT$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr132drop_in_place$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..network..pattern..HostPattern$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr134drop_in_place$LT$alloc..boxed..Box$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..array..Channel$LT$$LP$$RP$$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr134drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$alloc..collections..btree..set..BTreeSet$LT$alloc..string..String$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr135drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$$LP$granit_parser..parser..Event$C$granit_parser..scanner..Span$RP$$GT$$GT$17h*
-.text*._ZN4core3ptr136drop_in_place$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..array..Channel$LT$vis_jail..process..channel..Channel$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr137drop_in_place$LT$core..option..Option$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..network..pattern..HostPattern$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr140drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..files..Program$GT$$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr142drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$alloc..sync..Arc$LT$vis_jail..egress..steer..parking..Parking$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr143drop_in_place$LT$alloc..vec..Vec$LT$$LP$vis_jail..plan..guards..Listed$C$core..option..Option$LT$vis_jail..host..resolve..Stamp$GT$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr144drop_in_place$LT$$u5b$$LP$alloc..vec..Vec$LT$vis_jail..backend..linux..filter..Test$GT$$C$vis_jail..backend..linux..filter..Verdict$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr144drop_in_place$LT$clap_builder..util..flat_map..FlatMap$LT$clap_builder..util..id..Id$C$alloc..vec..Vec$LT$clap_builder..util..id..Id$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr145drop_in_place$LT$std..sync..once_lock..OnceLock$LT$$u5b$alloc..sync..Arc$LT$rustls..client..client_conn..ClientConfig$GT$$u3b$$u20$2$u5d$$GT$$GT$17h*
 .text*._ZN4core3ptr146drop_in_place$LT$$u5b$$LP$$RF$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..files..Root$GT$$C$vis_jail..host..resolve..Trail$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr149drop_in_place$LT$clap_builder..util..flat_map..FlatMap$LT$clap_builder..util..id..Id$C$clap_builder..parser..matches..matched_arg..MatchedArg$GT$$GT$17h*
 .text*._ZN4core3ptr153drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..files..pattern..PathPattern$GT$$GT$$GT$$GT$17h*
@@ -376,7 +381,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr159drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..environment..Declaration$GT$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr159drop_in_place$LT$alloc..vec..Vec$LT$vis_jail..policy..origin..Sourced$LT$$LP$alloc..string..String$C$vis_jail..policy..environment..Declaration$RP$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr159drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..iter..adapters..flatten..Flatten$LT$core..result..IntoIter$LT$std..fs..ReadDir$GT$$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr161drop_in_place$LT$alloc..boxed..Box$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..array..Channel$LT$vis_jail..process..channel..Channel$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr162drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$std..path..PathBuf$GT$$C$core..option..IntoIter$LT$std..path..PathBuf$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr1645drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$std..path..PathBuf$C$vis_jail..policy..files..rules..Granted$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$vis_jail..host..ground..Ground..remember$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$std..path..PathBuf$C$vis_jail..policy..files..rules..Granted$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..vec..Vec$LT$u8$GT$$C$vis_jail..host..ground..joined$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$std..path..PathBuf$C$vis_jail..policy..files..rules..Granted$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$vis_jail..host..ground..Ground..remember$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$std..path..PathBuf$C$vis_jail..policy..files..rules..Granted$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$vis_jail..plan..Plan..prepare..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr166drop_in_place$LT$core..option..Option$LT$$LP$std..sync..mpsc..Sender$LT$vis_jail..events..Event$GT$$C$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$RP$$GT$$GT$17h*
@@ -385,17 +389,17 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr168drop_in_place$LT$core..result..Result$LT$$LP$vis_jail..process..protocol..Order$C$alloc..vec..Vec$LT$std..os..fd..owned..OwnedFd$GT$$RP$$C$std..io..error..Error$GT$$GT$17h*
 .text*._ZN4core3ptr169drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..array..iter..IntoIter$LT$core..option..Option$LT$vis_jail..plan..content..Part$GT$$C$3_usize$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr171drop_in_place$LT$alloc..vec..Vec$LT$vis_jail..config..reader..Grant$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..network..pattern..HostPattern$GT$$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr177drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..option..IntoIter$LT$std..path..PathBuf$GT$$C$core..array..iter..IntoIter$LT$std..path..PathBuf$C$1_usize$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr178drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$clap_builder..builder..styled_str..StyledStr$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr196drop_in_place$LT$hashbrown..scopeguard..ScopeGuard$LT$hashbrown..raw..RawTableInner$C$hashbrown..raw..RawTableInner..prepare_resize$LT$alloc..alloc..Global$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text*._ZN4core3ptr201drop_in_place$LT$clap_builder..builder..value_parser..MapValueParser$LT$clap_builder..builder..value_parser..PossibleValuesParser$C$vis_jail..options..backend_names..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr202drop_in_place$LT$core..iter..adapters..chain..Chain$LT$alloc..vec..into_iter..IntoIter$LT$vis_jail..host..resolve..Link$GT$$C$alloc..vec..into_iter..IntoIter$LT$vis_jail..host..resolve..Link$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr202drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$core..array..iter..IntoIter$LT$core..option..Option$LT$vis_jail..policy..origin..Sourced$LT$alloc..string..String$GT$$GT$$C$5_usize$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr221drop_in_place$LT$alloc..vec..Vec$LT$$LP$clap_builder..util..id..Id$C$clap_builder..builder..arg_predicate..ArgPredicate$C$core..option..Option$LT$alloc..vec..Vec$LT$clap_builder..builder..os_str..OsStr$GT$$GT$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr231drop_in_place$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..config..reader..Limiting$LT$vis_jail..config..reader..Grant$LT$vis_jail..policy..origin..Sourced$LT$vis_jail..policy..network..pattern..HostPattern$GT$$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr244drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..path..PathBuf$C$vis_jail..plan..furnish..Needed$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..path..PathBuf$C$vis_jail..plan..furnish..Needed$RP$$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr250drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..ffi..os_str..OsString$C$std..ffi..os_str..OsString$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..ffi..os_str..OsString$C$std..ffi..os_str..OsString$RP$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr280drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$std..path..PathBuf$C$core..option..Option$LT$alloc..string..String$GT$$C$alloc..vec..into_iter..IntoIter$LT$$LP$std..path..PathBuf$C$core..option..Option$LT$alloc..string..String$GT$$RP$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr282drop_in_place$LT$alloc..collections..btree..dedup_sorted_iter..DedupSortedIter$LT$i64$C$alloc..vec..Vec$LT$seccompiler..backend..rule..SeccompRule$GT$$C$core..array..iter..IntoIter$LT$$LP$i64$C$alloc..vec..Vec$LT$seccompiler..backend..rule..SeccompRule$GT$$RP$$C$1_usize$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr316drop_in_place$LT$core..option..Option$LT$$LP$alloc..sync..Arc$LT$vis_jail..plan..Plan$GT$$C$alloc..boxed..Box$LT$dyn$u20$core..ops..function..FnOnce$LT$$LP$$RP$$GT$$u2b$Output$u20$$u3d$$u20$core..result..Result$LT$vis_jail..jail..host..proxy..Proxy$C$vis_jail..error..Error$GT$$u2b$core..marker..Send$GT$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr340drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..filter_map..FilterMap$LT$core..slice..iter..Iter$LT$alloc..string..String$GT$$C$vis_jail..plan..profiles..paths..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$alloc..vec..Vec$LT$std..path..PathBuf$GT$$C$vis_jail..plan..profiles..paths..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr38drop_in_place$LT$std..fs..DirEntry$GT$17h*
 .text*._ZN4core3ptr41drop_in_place$LT$vis_jail..jail..Jail$GT$17h*
@@ -420,9 +424,8 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr50drop_in_place$LT$vis_jail..jail..child..Handle$GT$17h*
 .text*._ZN4core3ptr51drop_in_place$LT$clap_builder..mkeymap..MKeyMap$GT$17h*
 .text*._ZN4core3ptr51drop_in_place$LT$vis_jail..config..flags..Flags$GT$17h*
+.text*._ZN4core3ptr51drop_in_place$LT$vis_jail..egress..chain..Chain$GT$17h*
 .text*._ZN4core3ptr51drop_in_place$LT$vis_jail..egress..hooks..Hooks$GT$17h*
-.text*._ZN4core3ptr51drop_in_place$LT$vis_jail..egress..relay..Relay$GT$17h*
-.text*._ZN4core3ptr51drop_in_place$LT$vis_jail..egress..trust..Trust$GT$17h*
 .text*._ZN4core3ptr51drop_in_place$LT$vis_jail..host..resolve..Trail$GT$17h*
 .text*._ZN4core3ptr51drop_in_place$LT$vis_jail..plan..guards..Guards$GT$17h*
 .text*._ZN4core3ptr51drop_in_place$LT$vis_jail..plan..layout..Layout$GT$17h*
@@ -437,6 +440,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr54drop_in_place$LT$granit_parser..scanner..TokenType$GT$17h*
 .text*._ZN4core3ptr54drop_in_place$LT$vis_jail..host..resolve..Resolver$GT$17h*
 .text*._ZN4core3ptr55drop_in_place$LT$vis_jail..backend..protocol..Setup$GT$17h*
+.text*._ZN4core3ptr55drop_in_place$LT$vis_jail..egress..http..pool..Pool$GT$17h*
 .text*._ZN4core3ptr55drop_in_place$LT$vis_jail..plan..git..config..Entry$GT$17h*
 .text*._ZN4core3ptr55drop_in_place$LT$vis_jail..process..protocol..Spawn$GT$17h*
 .text*._ZN4core3ptr56drop_in_place$LT$vis_jail..config..flags..GivenFlags$GT$17h*
@@ -449,7 +453,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr57drop_in_place$LT$vis_jail..config..document..Document$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$alloc..vec..Vec$LT$rcgen..SanType$GT$$GT$17h*
 .text*._ZN4core3ptr58drop_in_place$LT$vis_jail..config..document..JailBlock$GT$17h*
-.text*._ZN4core3ptr58drop_in_place$LT$vis_jail..egress..trust..roots..Roots$GT$17h*
 .text*._ZN4core3ptr59drop_in_place$LT$$u5b$vis_jail..config..tier..Tier$u5d$$GT$17h*
 .text*._ZN4core3ptr59drop_in_place$LT$$u5b$vis_jail..config..yaml..Node$u5d$$GT$17h*
 .text*._ZN4core3ptr59drop_in_place$LT$vis_jail..jail..foreground..Foreground$GT$17h*
@@ -481,18 +484,15 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr63drop_in_place$LT$$u5b$rustls_pki_types..CertificateDer$u5d$$GT$17h*
 .text*._ZN4core3ptr63drop_in_place$LT$$u5b$vis_jail..config..error..Problem$u5d$$GT$17h*
 .text*._ZN4core3ptr63drop_in_place$LT$clap_builder..builder..arg_group..ArgGroup$GT$17h*
-.text*._ZN4core3ptr63drop_in_place$LT$vis_jail..egress..credentials..Credentials$GT$17h*
 .text*._ZN4core3ptr63drop_in_place$LT$vis_jail..plan..profiles..format..Settings$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$vis_jail..config..document..FilesystemBlock$GT$17h*
 .text*._ZN4core3ptr65drop_in_place$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$17h*
 .text*._ZN4core3ptr66drop_in_place$LT$$u5b$granit_parser..scanner..QueuedToken$u5d$$GT$17h*
 .text*._ZN4core3ptr66drop_in_place$LT$$u5b$vis_jail..config..discover..Project$u5d$$GT$17h*
 .text*._ZN4core3ptr66drop_in_place$LT$clap_builder..parser..arg_matcher..ArgMatcher$GT$17h*
-.text*._ZN4core3ptr66drop_in_place$LT$rcgen..Issuer$LT$rcgen..key_pair..KeyPair$GT$$GT$17h*
 .text*._ZN4core3ptr67drop_in_place$LT$std..thread..lifecycle..Packet$LT$$LP$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr68drop_in_place$LT$$u5b$vis_jail..plan..layout..GeneratedFile$u5d$$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$$u5b$granit_parser..parser..BufferedComment$u5d$$GT$17h*
-.text*._ZN4core3ptr69drop_in_place$LT$$u5b$vis_jail..egress..http..upstream..Link$u5d$$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$alloc..vec..Vec$LT$alloc..vec..Vec$LT$u8$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$clap_builder..builder..value_parser..ValueParser$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$vis_jail..policy..environment..EnvironmentPolicy$GT$17h*
@@ -520,7 +520,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr75drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..builder..arg..Arg$GT$$GT$17h*
 .text*._ZN4core3ptr75drop_in_place$LT$clap_builder..parser..matches..arg_matches..ArgMatches$GT$17h*
 .text*._ZN4core3ptr75drop_in_place$LT$clap_builder..parser..matches..matched_arg..MatchedArg$GT$17h*
-.text*._ZN4core3ptr76drop_in_place$LT$alloc..vec..Vec$LT$rcgen..crl..CrlDistributionPoint$GT$$GT$17h*
 .text*._ZN4core3ptr76drop_in_place$LT$alloc..vec..Vec$LT$rustls_pki_types..CertificateDer$GT$$GT$17h*
 .text*._ZN4core3ptr76drop_in_place$LT$alloc..vec..Vec$LT$vis_jail..config..error..Problem$GT$$GT$17h*
 .text*._ZN4core3ptr77drop_in_place$LT$core..option..Option$LT$vis_jail..jail..stdio..Stdio$GT$$GT$17h*
@@ -555,6 +554,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core3ptr93drop_in_place$LT$granit_parser..parser..Parser$LT$granit_parser..input..str..StrInput$GT$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$$u5b$$LP$std..ffi..os_str..OsString$C$std..ffi..os_str..OsString$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$$u5b$alloc..vec..Vec$LT$vis_jail..policy..files..wildcard..Token$GT$$u5d$$GT$17h*
+.text*._ZN4core3ptr94drop_in_place$LT$core..option..Option$LT$vis_jail..egress..trust..authority..Authority$GT$$GT$17h*
 .text*._ZN4core3ptr96drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..builder..possible_value..PossibleValue$GT$$GT$17h*
 .text*._ZN4core3ptr97drop_in_place$LT$$u5b$$LP$std..path..PathBuf$C$vis_jail..policy..files..rules..Limit$RP$$u5d$$GT$17h*
 .text*._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$clap_builder..builder..value_parser..ValueParser$GT$$GT$17h*
@@ -585,7 +585,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4core5slice5index5range17h*
 .text*._ZN4core6option15Option$LT$T$GT$11is_some_and17h*
 .text*._ZN4core6option15Option$LT$T$GT$3map17h*
-.text*._ZN4core6result19Result$LT$T$C$E$GT$3map17h*
 .text*._ZN4core6result19Result$LT$T$C$E$GT$7map_err17h*
 .text*._ZN4core6result19Result$LT$T$C$E$GT$8and_then17h*
 .text*._ZN4ring2ec4keys4Seed18compute_public_key17h*
@@ -602,7 +601,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN4ring2ec7suite_b42verify_affine_point_is_on_the_curve_scaled17h*
 .text*._ZN4ring2ec7suite_b5curve24p256_public_from_private17h*
 .text*._ZN4ring2ec7suite_b5curve25p256_generate_private_key17h*
-.text*._ZN4ring2ec7suite_b5curve28p256_check_private_key_bytes17h*
 .text*._ZN4ring2ec7suite_b5ecdsa13digest_scalar13digest_scalar17h*
 .text*._ZN4ring2ec7suite_b5ecdsa7signing12EcdsaKeyPair10from_pkcs817h*
 .text*._ZN4ring2ec7suite_b5ecdsa7signing12EcdsaKeyPair4sign17h*
@@ -814,7 +812,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN8vis_jail4host6ground6Ground3new17h*
 .text*._ZN8vis_jail4host6ground6Ground4over17h*
 .text*._ZN8vis_jail4host6ground6Ground7earlier17h*
-.text*._ZN8vis_jail4host7hostile11open_parent17h*
 .text*._ZN8vis_jail4host7hostile12open_regular17h*
 .text*._ZN8vis_jail4host7hostile4read17h*
 .text*._ZN8vis_jail4host7hostile7entries17h*
@@ -875,7 +872,6 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN8vis_jail4plan5watch7changes7Watcher16watch_new_guards17h*
 .text*._ZN8vis_jail4plan5watch7changes7Watcher18look_at_everything17h*
 .text*._ZN8vis_jail4plan5watch7changes7Watches3add17h*
-.text*._ZN8vis_jail4plan5watch7changes7Watches7release17h*
 .text*._ZN8vis_jail4plan6covers11pin_between17h*
 .text*._ZN8vis_jail4plan6covers18with_grants_pinned17h*
 .text*._ZN8vis_jail4plan6covers6covers17h*
@@ -921,6 +917,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN8vis_jail6config5merge5Stack5merge17h*
 .text*._ZN8vis_jail6config5merge5Stack7entries17h*
 .text*._ZN8vis_jail6config5store5Store4read17h*
+.text*._ZN8vis_jail6config5store5Store7protect17h*
 .text*._ZN8vis_jail6config5store5Store8approved17h*
 .text*._ZN8vis_jail6config5store7is_gone17h*
 .text*._ZN8vis_jail6config5trust52_$LT$impl$u20$vis_jail..config..sources..Sources$GT$11is_approved17h*
@@ -948,6 +945,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN8vis_jail6config8discover8projects17h*
 .text*._ZN8vis_jail6egress12random_bytes17h*
 .text*._ZN8vis_jail6egress5chain5Chain3new28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN8vis_jail6egress5relay5Relay15wait_until_sent17h*
 .text*._ZN8vis_jail6egress5trust4java6sealed17h*
 .text*._ZN8vis_jail6egress5trust5roots13system_bundle17h*
 .text*._ZN8vis_jail6egress5trust9authority6params17h*
@@ -974,6 +972,7 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN8vis_jail6policy5widen42_$LT$impl$u20$vis_jail..policy..Policy$GT$14jail_widenings17h*
 .text*._ZN8vis_jail6policy5widen42_$LT$impl$u20$vis_jail..policy..Policy$GT$9widenings17h*
 .text*._ZN8vis_jail6policy5widen6raised17h*
+.text*._ZN8vis_jail6policy7network13NetworkPolicy12exclusion_of17h*
 .text*._ZN8vis_jail6policy7network4host10split_port17h*
 .text*._ZN8vis_jail6policy7network4host4Host5parse17h*
 .text*._ZN8vis_jail6policy7network4rule4Rule15limits_requests17h*
@@ -1057,11 +1056,11 @@ SECTIONS { .text.launch : { *crt*.o(.text) *(
 .text*._ZN8vis_jail7process8readable17h*
 .text*._ZN90_$LT$core..str..iter..Split$LT$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text*._ZN90_$LT$seccompiler..backend..TargetArch$u20$as$u20$core..convert..TryFrom$LT$$RF$str$GT$$GT$8try_from17h*
+.text*._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8position17h*
 .text*._ZN93_$LT$granit_parser..parser..Parser$LT$T$GT$$u20$as$u20$granit_parser..parser..ParserTrait$GT$10next_event17h*
 .text*._ZN94_$LT$alloc..collections..vec_deque..VecDeque$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text*._ZN94_$LT$alloc..vec..Vec$LT$T$GT$$u20$as$u20$core..convert..From$LT$$u5b$T$u3b$$u20$N$u5d$$GT$$GT$4from17h*
 .text*._ZN96_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone13clone_subtree17h*
-.text*._ZN96_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text*._ZN97_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$T$C$I$GT$$GT$11spec_extend17h*
 .text*._ZN97_$LT$vis_jail..policy..origin..Sourced$LT$T$GT$$u20$as$u20$vis_jail..config..reader..FromYaml$GT$4read17h*
 .text*._ZN99_$LT$alloc..collections..btree..map..BTreeMap$LT$K$C$V$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*

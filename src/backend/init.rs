@@ -37,7 +37,7 @@ pub(crate) struct Init {
     /// Holding them means that the init's exit does not take them down.
     namespaces: Mutex<Vec<OwnedFd>>,
     /// This process exits as soon as the jail has ended.
-    ends_launcher: bool,
+    pub(super) ends_launcher: bool,
 }
 
 /// A channel that threads take turns on, and that can be closed in the middle of a turn.
@@ -162,8 +162,7 @@ impl Init {
         self.answer()
     }
 
-    /// Reads the init's next answer about the set-up.
-    pub(crate) fn answer(&self) -> Result<Vec<OwnedFd>, Error> {
+    fn answer(&self) -> Result<Vec<OwnedFd>, Error> {
         match self.keeper.0.receive_with::<Answer>() {
             Ok((answer, descriptors)) => Ok(answer.map(|()| descriptors)?),
             Err(_) => {
@@ -176,9 +175,12 @@ impl Init {
         }
     }
 
-    /// Lets the jail's namespaces be taken down in the background, with nobody waiting.
-    pub(super) fn hold_namespaces(&mut self, namespaces: Vec<OwnedFd>, ends_launcher: bool) {
-        (self.namespaces, self.ends_launcher) = (Mutex::new(namespaces), ends_launcher);
+    /// Reads the second answer of an init that has namespaces, and gives the descriptors that its
+    /// traffic arrives on. The namespaces are kept, to be taken down with nobody waiting.
+    pub(crate) fn doorway(&self) -> Result<Vec<OwnedFd>, Error> {
+        let mut doorway = self.answer()?;
+        *lock(&self.namespaces) = doorway.split_off(doorway.len().saturating_sub(2));
+        Ok(doorway)
     }
 
     pub(crate) fn ask(&self, request: &Request) -> io::Result<Vec<OwnedFd>> {

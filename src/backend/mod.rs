@@ -132,16 +132,15 @@ impl Backend {
                 setup.processors.bring_here(init.pid());
             }
         }
-        let mut doorway = init.set_up(&setup, streams)?;
-        if self.has_namespaces() {
-            init.hold_namespaces(doorway.split_off(doorway.len().saturating_sub(2)), ends_launcher);
-        }
-        // The next backend would do no better with the rest, so the first command need not wait.
-        let is_covering = ends_launcher && self == Self::Namespaces;
-        if self.has_namespaces() && !is_covering {
-            init.answer()?;
-        }
-        Ok(Built { backend: self, init, doorway, moved, is_covering })
+        init.ends_launcher = ends_launcher;
+        let answer = init.set_up(&setup, streams)?;
+        let doorway = match self {
+            // The next backend would do no better with the rest, so the command need not wait.
+            Self::Namespaces if ends_launcher => None,
+            Self::Namespaces | Self::Bwrap => Some(init.doorway()?),
+            _ => Some(answer),
+        };
+        Ok(Built { backend: self, init, doorway, moved })
     }
 }
 
@@ -174,11 +173,10 @@ pub(crate) struct Job<'a> {
 pub(crate) struct Built {
     pub backend: Backend,
     pub init: Init,
-    /// The descriptors that its traffic arrives on.
-    pub doorway: Vec<OwnedFd>,
+    /// The descriptors that its traffic arrives on, unless [`Init::doorway`] is still to give
+    /// them. An error from that means that no command has started.
+    pub doorway: Option<Vec<OwnedFd>>,
     pub moved: Option<Moved>,
-    /// The init has yet to answer for Landlock and its covers. It starts no command without them.
-    pub is_covering: bool,
 }
 
 impl fmt::Display for Backend {

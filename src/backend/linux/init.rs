@@ -5,9 +5,9 @@
 //! starts commands, which inherit both at no cost. While the keeper mounts, the supervisor makes
 //! the network. When the process exits, the kernel kills everything in the jail.
 //!
-//! The launcher gets two answers. The supervisor's brings the descriptors to serve, once all is
-//! done that another backend might have done better. The keeper's says that Landlock and the
-//! covers are in place too. In between, the launcher can get the first command ready.
+//! The launcher gets two answers. The first says that all is done that another backend might have
+//! done better. The second brings the descriptors to serve, once the confinement is complete. In
+//! between, the launcher can get the first command ready.
 
 use std::fs::File;
 use std::io;
@@ -48,27 +48,23 @@ pub(in crate::backend) enum Builder {
 /// What the keeper hands the supervisor, in this order.
 struct Handovers {
     setup: Receiver<Arc<Setup>>,
-    entered: Receiver<()>,
     rules: Receiver<Rules>,
     /// Commands may start once this has come.
     commands: Receiver<Channel>,
-    launcher: Arc<Channel>,
-    own_mounts: File,
 }
 
-/// A socket of the jail's network, once the supervisor has answered.
-type Progress = Result<OwnedFd, Error>;
+/// The supervisor's progress: first the network's sockets, then seccomp's notifications.
+type Progress = Result<Vec<OwnedFd>, Error>;
 
 /// Returns when the launcher has gone.
 pub(in crate::backend) fn run(builder: Builder, launcher: Channel) {
-    let launcher = Arc::new(launcher);
     match build(builder, &launcher) {
         Ok(covers) => keep(&launcher, covers),
         Err(error) => drop(launcher.send(&Answer::Err(error.into()))),
     }
 }
 
-fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
+fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let may_mount = match make_mount_namespace() {
         // Some hosts let bubblewrap pass on no capabilities. Then nothing can be covered later.
         Err(_) if builder == Builder::Bubblewrap => false,
@@ -79,12 +75,10 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
         .step(|| "hide the init's memory")?;
 
     let ((send_setup, setup), (send_rules, rules)) = (sync_channel(1), sync_channel(1));
-    let ((send_commands, commands), (send_progress, progress)) = (sync_channel(1), sync_channel(1));
-    let (has_entered, entered) = sync_channel(1);
-    let handovers =
-        Handovers { setup, entered, rules, commands, launcher: launcher.clone(), own_mounts };
+    let ((send_commands, commands), (send_progress, progress)) = (sync_channel(1), sync_channel(2));
+    let handovers = Handovers { setup, rules, commands };
     let thread = std::thread::Builder::new().stack_size(256 << 10);
-    let supervisor = move || supervise(builder, handovers, &send_progress);
+    let supervisor = move || supervise(builder, &handovers, &send_progress);
     let supervisor = thread.spawn(supervisor).step(|| "start the supervisor")?;
 
     let (root, vault) = (builder == Builder::Init).then(Root::new).transpose()?.unzip();
@@ -107,24 +101,28 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     let keys = vault.as_ref().map(|_| Cover { path: "/proc/keys".into(), kind: CoverKind::Hidden });
     let mut covers = Covers::new(layout, vault);
     let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
-    let _ = has_entered.send(());
     waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
     let _ = send_rules.send(Rules::for_mounted(layout, streams)?);
+
+    let mut doorway = from_other_thread(&progress)??;
+    if builder == Builder::Init && !Layer::NetworkNamespace.is_missing() {
+        // Or `/proc/1/net` would show the host's connections.
+        network::enter(&doorway[0]).step(|| "enter the jail's network")?;
+    }
+    launcher.send(&Answer::Ok(())).step(|| "answer the launcher")?;
     covers.apply(&layout.covers)?;
     covers.apply(keys.as_slice())?;
     if superuser::is_caller() {
         covers.apply(&superuser::covers().step(|| "list /proc")?)?;
     }
-
+    let _ = send_commands.send(commands);
     setup.processors.rejoin();
 
-    let socket = from_other_thread(&progress)??;
-    if builder == Builder::Init && !Layer::NetworkNamespace.is_missing() {
-        // Or `/proc/1/net` would show the host's connections.
-        network::enter(socket).step(|| "enter the jail's network")?;
-    }
-    let _ = send_commands.send(commands);
-    launcher.send(&Answer::Ok(())).step(|| "answer the launcher")?;
+    doorway.extend(from_other_thread(&progress)??);
+    // A socket holds its network namespace.
+    let namespaces = [own_mounts.as_fd(), doorway[1].as_fd()];
+    let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain(namespaces).collect();
+    launcher.send_with(&Answer::Ok(()), &doorway).step(|| "answer the launcher")?;
     host.map(Host::detach).transpose().step(|| "detach the host's files")?;
     Ok(covers)
 }
@@ -140,13 +138,10 @@ fn from_other_thread<T>(channel: &Receiver<T>) -> Result<T, Error> {
 }
 
 /// The supervisor's thread. It ends the process when the launcher has gone.
-fn supervise(builder: Builder, handovers: Handovers, progress: &SyncSender<Progress>) {
+fn supervise(builder: Builder, handovers: &Handovers, progress: &SyncSender<Progress>) {
     let served = catch_unwind(AssertUnwindSafe(|| {
-        let (supervisor, socket) = confine(builder, &handovers)?;
-        let _ = progress.send(Ok(socket));
-        let commands = from_other_thread(&handovers.commands)?;
-        drop(handovers);
-        let _ = supervisor.serve(commands);
+        let supervisor = confine(builder, handovers, progress)?;
+        let _ = supervisor.serve(from_other_thread(&handovers.commands)?);
         Ok(())
     }));
     if let Ok(Err(error)) = served {
@@ -157,12 +152,16 @@ fn supervise(builder: Builder, handovers: Handovers, progress: &SyncSender<Progr
     exit_now(0)
 }
 
-fn confine(builder: Builder, handovers: &Handovers) -> Result<(Supervisor, OwnedFd), Error> {
+fn confine(
+    builder: Builder,
+    handovers: &Handovers,
+    progress: &SyncSender<Progress>,
+) -> Result<Supervisor, Error> {
     let sockets = match builder {
         Builder::Init => network::make(),
         Builder::Bubblewrap => network::adopt(),
     };
-    let [proxy, resolver] = sockets.step(|| "make the jail's network")?;
+    let _ = progress.send(Ok(sockets.step(|| "make the jail's network")?.into()));
     drop_capabilities().step(|| "drop capabilities")?;
     tree::adopt_orphans().step(|| "adopt orphans")?;
 
@@ -170,16 +169,10 @@ fn confine(builder: Builder, handovers: &Handovers) -> Result<(Supervisor, Owned
     let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
     raise_open_files_limit();
     let notifications = system_calls::in_namespaces(setup.trace).install()?;
-    from_other_thread(&handovers.entered)?;
-    let doorway = [&proxy, &resolver, &notifications].map(AsFd::as_fd);
-    // A socket holds its network namespace.
-    let namespaces = [handovers.own_mounts.as_fd(), resolver.as_fd()];
-    let answered =
-        handovers.launcher.send_with(&Answer::Ok(()), &[&doorway[..], &namespaces].concat());
-    answered.step(|| "answer the launcher")?;
     from_other_thread(&handovers.rules)?.enforce()?;
     setup.processors.rejoin();
-    Ok((supervisor, resolver))
+    let _ = progress.send(Ok(vec![notifications]));
+    Ok(supervisor)
 }
 
 /// Leaves this thread with no capability that it can use or pass on.

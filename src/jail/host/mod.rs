@@ -8,7 +8,7 @@ mod warden;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -50,9 +50,9 @@ pub(super) struct Host {
 /// The proxy and the watcher, before they start.
 struct Threads {
     plan: Arc<Plan>,
-    proxy: Box<dyn FnOnce() -> Result<Proxy, Error> + Send>,
-    /// The init's last answer comes first.
-    is_covering: bool,
+    proxy: Box<dyn FnOnce(Vec<OwnedFd>) -> Result<Proxy, Error> + Send>,
+    /// What the proxy serves, unless the init has yet to send it.
+    doorway: Option<Vec<OwnedFd>>,
     /// One command is right ahead, and they start while it does. Its traffic waits for the proxy,
     /// and the watcher's first pass finds what has changed since the plan.
     waits_for_command: bool,

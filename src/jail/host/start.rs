@@ -58,8 +58,9 @@ impl Host {
             let (init, proxy, variables) = seatbelt.start(&policy, &plan, egress, limits)?;
             let confinement = Some((Backend::Seatbelt, plan.clone()));
             let host = Self::new(confinement, policy, values, variables, init, observer);
-            let proxy = Box::new(|| Ok(Proxy::OnHost(proxy)));
-            let threads = Threads { plan, proxy, is_covering: false, waits_for_command: false };
+            let proxy = Box::new(|_| Ok(Proxy::OnHost(proxy)));
+            let threads =
+                Threads { plan, proxy, doorway: Some(Vec::new()), waits_for_command: false };
             return host.start_services(threads, None).map(|()| host);
         }
         let supplied = &egress.take_files();
@@ -72,7 +73,7 @@ impl Host {
             Job { early, program: &program, plan: &plan, supplied, setup, streams, ends_launcher }
         };
         let built = first_that_builds(&candidates, early, job);
-        let Built { backend, init, doorway, moved, is_covering } =
+        let Built { backend, init, doorway, moved } =
             built.map_err(|error| draft.iter().fold(error, |error, it| it.explain(error)))?;
         draft.iter_mut().try_for_each(|draft| draft.has_started(backend == Backend::Bwrap))?;
 
@@ -84,11 +85,12 @@ impl Host {
         let host =
             Self::new(Some((backend, plan.clone())), policy, values, own_variables, init, observer);
         let (served, warden) = (plan.clone(), host.warden.clone());
-        let proxy =
-            Box::new(move || Proxy::serve(backend, egress, doorway, &served, &warden, trace));
+        let proxy = Box::new(move |doorway| {
+            Proxy::serve(backend, egress, doorway, &served, &warden, trace)
+        });
         // Under bubblewrap it is the proxy's start that completes the jail's network.
         let waits_for_command = is_foreground && backend != Backend::Bwrap;
-        host.start_services(Threads { plan, proxy, is_covering, waits_for_command }, draft)?;
+        host.start_services(Threads { plan, proxy, doorway, waits_for_command }, draft)?;
         Ok(host)
     }
 
@@ -142,13 +144,12 @@ impl Host {
     pub(super) fn start_threads(&self) -> Result<(), Error> {
         // It is held throughout, so that nobody else reads the init's answer.
         let mut unstarted = lock(&self.unstarted);
-        let Some(Threads { plan, proxy, is_covering, waits_for_command }) = unstarted.take() else {
+        let Some(Threads { plan, proxy, doorway, waits_for_command }) = unstarted.take() else {
             return Ok(());
         };
         let (mut services, warden) = (self.services(), &self.warden);
         let Some(services) = services.as_mut() else { return Ok(()) };
-        is_covering.then(|| warden.init.answer()).transpose()?;
-        match proxy() {
+        match proxy(doorway.map_or_else(|| warden.init.doorway(), Ok)?) {
             Err(error) if waits_for_command => {
                 warden.kill(Cause::Unguarded { reason: error.to_string() });
             }
