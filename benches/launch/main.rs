@@ -13,7 +13,7 @@ mod rig;
 use std::process::Command;
 use std::time::Duration;
 
-use rig::timing::{medians, time_command, timed};
+use rig::timing::{shuffled_medians, time_command, timed};
 use rig::{Finish, Project};
 use vis_jail::Backend;
 
@@ -65,7 +65,7 @@ fn bare_bubblewrap<'a>(project: &Project) -> Case<'a> {
 /// Prints each case's median, and its ratio to the first's.
 fn table(title: &str, rounds: usize, cases: Vec<Case<'_>>) -> Vec<(String, Duration)> {
     let (names, cases): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
-    let times = medians(rounds, &cases);
+    let times = shuffled_medians(rounds, &cases);
     println!("\n{title}");
     for (name, time) in names.iter().zip(&times) {
         let (milliseconds, ratio) = (time.as_secs_f64() * 1e3, time.div_duration_f64(times[0]));
