@@ -95,6 +95,8 @@ impl JailBuilder {
     }
 
     /// Prepares the jail for [`Command::run_in`](super::Command::run_in) this foreground.
+    ///
+    /// Such a jail is for that one command. Stop it once the command has ended.
     pub fn foreground(mut self, foreground: &mut Foreground) -> Self {
         self.is_foreground = true;
         self.head_start = foreground.head_start.take();

@@ -3,12 +3,13 @@
 mod proxy;
 mod start;
 mod supplied;
+mod threads;
 mod warden;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use self::proxy::Proxy;
+use self::threads::Threads;
 use self::warden::Warden;
 use super::command::Invocation;
 use super::{Cause, Description, Place, stdio};
@@ -45,17 +47,6 @@ pub(super) struct Host {
     unstarted: Mutex<Option<Threads>>,
     /// Taken when the jail stops.
     services: Mutex<Option<Services>>,
-}
-
-/// The proxy and the watcher, before they start.
-struct Threads {
-    plan: Arc<Plan>,
-    proxy: Box<dyn FnOnce(Vec<OwnedFd>) -> Result<Proxy, Error> + Send>,
-    /// What the proxy serves, unless the init has yet to send it.
-    doorway: Option<Vec<OwnedFd>>,
-    /// One command is right ahead, and they start while it does. Its traffic waits for the proxy,
-    /// and the watcher's first pass finds what has changed since the plan.
-    waits_for_command: bool,
 }
 
 #[derive(Default)]
@@ -137,8 +128,11 @@ impl Place for Host {
             terminal: invocation.terminal,
             kill_on_drop: invocation.kill_on_drop,
         };
+        // A job on a terminal waits for the launcher before it starts.
+        let can_wait = request.terminal.is_none();
         let sent = self.warden.init.order(&Order::Spawn(request), &descriptors);
-        self.start_threads()?;
+        drop((far_link, fed));
+        self.start_threads(can_wait.then_some(&link))?;
         match sent {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Error::Stopped),
             sent => sent.step(|| "reach the jail").map(|()| link),
@@ -178,7 +172,7 @@ impl Place for Host {
             .chain(pins)
             .collect();
         covers.reverse();
-        self.start_threads()?;
+        self.start_threads(None)?;
         self.warden.cover(&covers).step(|| format!("protect {}", file.display()))
     }
 

@@ -59,9 +59,8 @@ impl Host {
             let confinement = Some((Backend::Seatbelt, plan.clone()));
             let host = Self::new(confinement, policy, values, variables, init, observer);
             let proxy = Box::new(|_| Ok(Proxy::OnHost(proxy)));
-            let threads =
-                Threads { plan, proxy, doorway: Some(Vec::new()), waits_for_command: false };
-            return host.start_services(threads, None).map(|()| host);
+            let threads = Threads { proxy, doorway: Some(Vec::new()), waits_for_command: false };
+            return host.start_services(plan, threads, None).map(|()| host);
         }
         let supplied = &egress.take_files();
         let layout = supplied::add_files(plan.layout.clone(), supplied.clone());
@@ -90,7 +89,7 @@ impl Host {
         });
         // Under bubblewrap it is the proxy's start that completes the jail's network.
         let waits_for_command = is_foreground && backend != Backend::Bwrap;
-        host.start_services(Threads { plan, proxy, doorway, waits_for_command }, draft)?;
+        host.start_services(plan, Threads { proxy, doorway, waits_for_command }, draft)?;
         Ok(host)
     }
 
@@ -127,7 +126,12 @@ impl Host {
         }
     }
 
-    fn start_services(&self, threads: Threads, draft: Option<Session>) -> Result<(), Error> {
+    fn start_services(
+        &self,
+        plan: Arc<Plan>,
+        threads: Threads,
+        draft: Option<Session>,
+    ) -> Result<(), Error> {
         let warden = &self.warden;
         draft.iter().for_each(|draft| drop(warden.draft.set(draft.reach())));
         let killer = Arc::clone(warden);
@@ -135,28 +139,10 @@ impl Host {
         let (init, shared_memory) = (warden.init.pid(), warden.init.shared_memory.clone());
         let guard = Guard::start(&self.policy.limits, init, shared_memory, exceeded);
         let guard = guard.step(|| "enforce jail.limits")?;
-        *self.services() = Some(Services { guard, draft, ..Services::default() });
+        let watch = Some(Watch::new(plan, warden.clone(), warden.observer.clone()));
+        *self.services() = Some(Services { egress: None, watch, guard, draft });
         let waits = lock(&self.unstarted).insert(threads).waits_for_command;
-        if waits { Ok(()) } else { self.start_threads() }
-    }
-
-    /// An error means that no command has started.
-    pub(super) fn start_threads(&self) -> Result<(), Error> {
-        // It is held throughout, so that nobody else reads the init's answer.
-        let mut unstarted = lock(&self.unstarted);
-        let Some(Threads { plan, proxy, doorway, waits_for_command }) = unstarted.take() else {
-            return Ok(());
-        };
-        let (mut services, warden) = (self.services(), &self.warden);
-        let Some(services) = services.as_mut() else { return Ok(()) };
-        match proxy(doorway.map_or_else(|| warden.init.doorway(), Ok)?) {
-            Err(error) if waits_for_command => {
-                warden.kill(Cause::Unguarded { reason: error.to_string() });
-            }
-            started => services.egress = Some(started?),
-        }
-        services.watch = Some(Watch::start(plan, warden.clone(), warden.observer.clone()));
-        Ok(())
+        if waits { Ok(()) } else { self.start_threads(None) }
     }
 }
 

@@ -20,8 +20,6 @@ use crate::plan::Plan;
 use crate::plan::scan::{Scan, Spot};
 use crate::sync::lock;
 
-/// With no patterns to watch for, a command that ends this soon is spared the set-up.
-const GRACE: Duration = Duration::from_millis(3);
 /// Up to this many folders, the first pass is finished even if the jail ends before it does.
 const SMALL_TREE: usize = 256;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -36,8 +34,6 @@ pub(super) struct Thread {
 }
 
 struct End {
-    /// Set by the thread when it starts to watch, or before that to dismiss it.
-    is_claimed: AtomicBool,
     reached: AtomicBool,
     bell: OwnedFd,
 }
@@ -60,26 +56,16 @@ impl End {
 impl Thread {
     pub(super) fn start(keeper: &Arc<Mutex<Keeper>>) -> Option<Self> {
         let plan = Arc::clone(&lock(keeper).plan);
-        let has_patterns = !plan.rules.denies.rules.is_empty();
-        if plan.guards.kept.is_empty() && !has_patterns {
+        if plan.guards.kept.is_empty() && plan.rules.denies.rules.is_empty() {
             return None;
         }
         let spawn = || {
             let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?;
-            let end =
-                Arc::new(End { is_claimed: has_patterns.into(), reached: false.into(), bell });
-            let (keeper, their_end) = (Arc::downgrade(keeper), Arc::clone(&end));
+            let end = Arc::new(End { reached: false.into(), bell });
+            let (keeper, their_end) = (Arc::clone(keeper), Arc::clone(&end));
             let builder = std::thread::Builder::new().name("vis-jail-watch".into());
             let handle = builder.spawn(move || {
-                if !has_patterns {
-                    std::thread::sleep(GRACE);
-                    if their_end.is_claimed.swap(true, Ordering::AcqRel) {
-                        return;
-                    }
-                }
-                let Some(keeper) = keeper.upgrade() else { return };
                 let keeper = &mut lock(&keeper);
-                let plan = Arc::clone(&keeper.plan);
                 let watch =
                     std::panic::AssertUnwindSafe(|| Watcher::run(&plan, keeper, &their_end));
                 if std::panic::catch_unwind(watch).is_err() {
@@ -96,9 +82,6 @@ impl Thread {
     }
 
     pub(super) fn finish(self) {
-        if !self.end.is_claimed.swap(true, Ordering::AcqRel) {
-            return;
-        }
         self.end.reached.store(true, Ordering::Release);
         if rustix::io::write(&self.end.bell, &1u64.to_ne_bytes()).is_ok() {
             drop(self.handle.join());

@@ -40,16 +40,24 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// Call it once the jail is up.
-    pub(crate) fn start(plan: Arc<Plan>, enforcer: Arc<dyn Enforcer>, observer: Observer) -> Self {
+    /// Until it is started, it only looks things over at the end.
+    pub(crate) fn new(plan: Arc<Plan>, enforcer: Arc<dyn Enforcer>, observer: Observer) -> Self {
         let backlog = Backlog::new(observer);
         let keeper = Keeper::new(plan, enforcer, backlog.observer());
         let keeper = Arc::new(std::sync::Mutex::new(keeper));
         Self {
             #[cfg(target_os = "linux")]
-            thread: changes::Thread::start(&keeper),
+            thread: None,
             keeper,
             backlog,
+        }
+    }
+
+    /// Call it once the jail is up. Its first pass finds what has changed since the plan.
+    pub(crate) fn start(&mut self) {
+        #[cfg(target_os = "linux")]
+        {
+            self.thread = changes::Thread::start(&self.keeper);
         }
     }
 
