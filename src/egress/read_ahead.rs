@@ -2,11 +2,14 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+use super::relay::{Relay, Senders, Sending};
 
 /// rustls asks for 4 KiB at a time, which would make a download mostly system calls.
 const SMALL_READ: usize = 4096;
@@ -18,11 +21,18 @@ pub(super) struct ReadAhead {
     early: Bytes,
     /// Whether the last read left data behind in the socket.
     busy: bool,
+    /// For a socket that leads out: the jail counts as sending from a stalled write to the flush.
+    senders: Option<Arc<Senders>>,
+    stalled: Option<Sending>,
 }
 
 impl ReadAhead {
     pub fn new(stream: TcpStream, early: impl Into<Bytes>) -> Self {
-        Self { stream, early: early.into(), busy: false }
+        Self { stream, early: early.into(), busy: false, senders: None, stalled: None }
+    }
+
+    pub fn upstream(stream: TcpStream, relay: &Relay) -> Self {
+        Self { senders: Some(relay.senders.clone()), ..Self::new(stream, Bytes::new()) }
     }
 
     fn poll_bulk(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
@@ -64,11 +74,11 @@ impl AsyncRead for ReadAhead {
 
 impl AsyncWrite for ReadAhead {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -76,14 +86,19 @@ impl AsyncWrite for ReadAhead {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        if written.is_pending() && self.stalled.is_none() {
+            self.stalled = self.senders.as_ref().map(Senders::add);
+        }
+        written
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.stalled = None;
         Ok(()).into()
     }
 

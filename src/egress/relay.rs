@@ -23,13 +23,20 @@ pub(super) struct Relay {
     pub eager: Eager,
     #[cfg(target_os = "linux")]
     pipes: super::splice::Pipes,
-    senders: Arc<Senders>,
+    pub senders: Arc<Senders>,
 }
 
 #[derive(Default)]
-struct Senders {
+pub(super) struct Senders {
     count: Mutex<usize>,
     all_sent: Condvar,
+}
+
+impl Senders {
+    pub fn add(self: &Arc<Self>) -> Sending {
+        *lock(&self.count) += 1;
+        Sending(self.clone())
+    }
 }
 
 /// Held while the jail's side of a connection may have bytes that are not passed on yet.
@@ -53,8 +60,7 @@ pub(super) enum Broken {
 
 impl Relay {
     pub fn sending(&self) -> Sending {
-        *lock(&self.senders.count) += 1;
-        Sending(self.senders.clone())
+        self.senders.add()
     }
 
     /// Blocks until everything that the jail wrote has been passed on, or until the time is up.

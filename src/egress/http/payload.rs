@@ -34,7 +34,7 @@ pub(super) struct Passing {
     body: Option<Incoming>,
     held_until: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     is_http2_request: bool,
-    _sending: Option<Sending>,
+    sending: Option<Sending>,
 }
 
 impl Payload {
@@ -47,22 +47,27 @@ impl Payload {
         Self::passing(body, false, None)
     }
 
-    fn passing(body: Incoming, is_http2_request: bool, _sending: Option<Sending>) -> Self {
-        Self::Passing(Passing { body: Some(body), held_until: None, is_http2_request, _sending })
+    fn passing(body: Incoming, is_http2_request: bool, sending: Option<Sending>) -> Self {
+        Self::Passing(Passing { body: Some(body), held_until: None, is_http2_request, sending })
     }
 }
 
 impl Drop for Passing {
-    /// Dropping the rest of an HTTP/2 request resets its stream. curl then loses an answer that
-    /// came early, be it the server's or a refusal.
     fn drop(&mut self) {
+        let Some((sending, runtime)) = self.sending.take().zip(Handle::try_current().ok()) else {
+            return;
+        };
         let unread = self.body.take_if(|body| self.is_http2_request && !body.is_end_stream());
-        if let Some((mut body, runtime)) = unread.zip(Handle::try_current().ok()) {
-            runtime.spawn(in_time(async move {
+        runtime.spawn(in_time(async move {
+            // By this later turn the last bytes have been written, or their socket holds on.
+            drop(sending);
+            // Dropping the rest of an HTTP/2 request resets its stream. curl then loses an answer
+            // that came early, be it the server's or a refusal.
+            if let Some(mut body) = unread {
                 while let Some(Ok(_)) = body.frame().await {}
-                Ok(())
-            }));
-        }
+            }
+            Ok(())
+        }));
     }
 }
 

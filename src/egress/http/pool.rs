@@ -73,7 +73,7 @@ impl Session {
     /// Makes a tunnel's own connection the first that its requests use.
     pub(super) async fn adopt(&self, upstream: TcpStream) -> io::Result<()> {
         let origin = self.origin.clone().ok_or(io::ErrorKind::InvalidInput)?;
-        self.links.own.put(Link::over(origin, upstream).await?);
+        self.links.own.put(Link::over(&self.gate, origin, upstream).await?);
         Ok(())
     }
 

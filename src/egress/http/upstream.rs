@@ -168,8 +168,8 @@ impl Link {
     }
 
     /// Speaks plain HTTP/1.1 over a connection that is open already.
-    pub async fn over(origin: Origin, stream: TcpStream) -> io::Result<Self> {
-        Ok(Self::new(origin, Sender::start(stream, false).await?))
+    pub async fn over(gate: &Gate, origin: Origin, stream: TcpStream) -> io::Result<Self> {
+        Ok(Self::new(origin, Sender::start(ReadAhead::upstream(stream, &gate.relay), false).await?))
     }
 
     /// `http2` offers it, or with no TLS assumes it.
@@ -192,17 +192,18 @@ impl Link {
         http2: bool,
     ) -> io::Result<Sender> {
         if let (Route::Proxy(proxy), false, false) = (route, origin.tls, http2) {
-            let sender = start_http1(proxy.connect().await?).await?;
+            let sender =
+                start_http1(ReadAhead::upstream(proxy.connect().await?, &gate.relay)).await?;
             return Ok(Sender::Chained(sender, proxy.authorization.clone()));
         }
-        let stream = route.open(&origin.target).await?;
+        let stream = ReadAhead::upstream(route.open(&origin.target).await?, &gate.relay);
         if !origin.tls {
             return Sender::start(stream, http2).await;
         }
         let name =
             ServerName::try_from(origin.target.host.to_string()).map_err(io::Error::other)?;
         let connector = TlsConnector::from(gate.trust.client(http2));
-        let stream = connector.connect(name, ReadAhead::new(stream, Vec::new())).await?;
+        let stream = connector.connect(name, stream).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Sender::start(stream, http2).await
     }

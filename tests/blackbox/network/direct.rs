@@ -180,8 +180,10 @@ fn the_last_bytes_are_delivered_after_the_command_exits(project: &Project) {
     // HTTP is read request by request, and anything else is passed on as it comes.
     let head = "POST / HTTP/1.1\r\nhost: allowed.test:$port\r\ncontent-length: 6000000\r\n\r\n";
     for head in ["", head] {
-        let count = "sleep 0.2; tr -cd Z | head -c 6000000 | wc -c >>$PORT.count";
-        let server = Server::start(&format!("socat -u TCP-LISTEN:$PORT,fork 'SYSTEM:{count}'"));
+        // The reader pauses until the proxy has all that the command will ever write.
+        let count = "(head -c 1000000; sleep 0.7; cat) | tr -cd Z | wc -c >>$PORT.count";
+        let server =
+            Server::start(&format!("socat -t 60 -u TCP-LISTEN:$PORT,fork 'SYSTEM:{count}'"));
         let write = format!(
             "port={}; (printf \"{head}\"; head -c 6000000 /dev/zero | tr '\\0' Z) >/dev/tcp/allowed.test/$port",
             server.port
