@@ -180,7 +180,7 @@ fn the_last_bytes_are_delivered_after_the_command_exits(project: &Project) {
     // HTTP is read request by request, and anything else is passed on as it comes.
     let head = "POST / HTTP/1.1\r\nhost: allowed.test:$port\r\ncontent-length: 6000000\r\n\r\n";
     for head in ["", head] {
-        // The reader pauses until the proxy has all that the command will ever write.
+        // The reader stalls, so that the command ends with bytes still in the proxy.
         let count = "(head -c 1000000; sleep 0.7; cat) | tr -cd Z | wc -c >>$PORT.count";
         let server =
             Server::start(&format!("socat -t 60 -u TCP-LISTEN:$PORT,fork 'SYSTEM:{count}'"));
