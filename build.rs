@@ -35,5 +35,5 @@ fn tabulate_profiles() -> Result<(), Box<dyn std::error::Error>> {
     let profiles: BTreeMap<String, format::Profile> =
         serde_saphyr::from_str(&std::fs::read_to_string(SOURCE)?)?;
     let table = Path::new(&std::env::var("OUT_DIR")?).join("toolchains.bin");
-    Ok(std::fs::write(table, postcard::to_stdvec(&profiles)?)?)
+    Ok(std::fs::write(table, postcard::to_vec(&profiles)?)?)
 }

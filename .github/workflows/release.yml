@@ -14,7 +14,7 @@ jobs:
       - uses: actions/checkout@v4
       - name: The tag is the crate's version
         run: test "v$(cargo pkgid | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
-      - run: cargo install --locked cargo-deny && cargo deny check
+      - run: rustup update stable && cargo install --locked cargo-deny && cargo deny check
       - name: It builds with the oldest Rust that it names
         run: |
           oldest=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
@@ -31,7 +31,7 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
-      - run: cargo build --locked --release
+      - run: rustup update stable && cargo build --locked --release
       - name: Pack it with its manual and completions
         run: |
           name=vis-jail-$GITHUB_REF_NAME-$(rustc --print host-tuple)

@@ -21,7 +21,7 @@ jobs:
           persist-credentials: false
       - name: Allow the namespaces that the test rig and two backends use
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: rustup target add aarch64-apple-darwin
+      - run: rustup update stable && sudo npx --yes n 26
       - run: .ci/run
 
   macos:
@@ -35,6 +35,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - run: rustup update stable
       - name: The library
         run: cargo test --locked --lib
       - name: What the profile assumes of Seatbelt

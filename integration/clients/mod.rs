@@ -75,6 +75,7 @@ fn httpx(project: &Project) {
 fn node_fetch(project: &Project) {
     project.copy_in("integration/clients/fetch.mjs");
     fetches(project, "node fetch.mjs");
+    fetches(project, "NODE_USE_ENV_PROXY=0 node fetch.mjs");
 }
 
 fn go(project: &Project) {

@@ -199,8 +199,9 @@ impl Folder {
 
     fn write(&self, name: &str, value: &impl Serialize) -> Result<PathBuf, Error> {
         let path = self.path.join(name);
-        let bytes = postcard::to_extend(value, HEADER.to_vec()).map_err(io::Error::other);
-        let written = bytes.and_then(|bytes| replace_file(&path, &bytes));
+        let mut bytes = HEADER.to_vec();
+        let encoded = postcard::to_extend(value, &mut bytes).map_err(io::Error::other);
+        let written = encoded.and_then(|()| replace_file(&path, &bytes));
         written.step(|| format!("write {}", path.display())).map(|()| path)
     }
 

@@ -45,7 +45,8 @@ impl Channel {
         message: &impl Serialize,
         descriptors: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
-        let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+        let mut frame = vec![0; 4];
+        postcard::to_extend(message, &mut frame).map_err(io::Error::other)?;
         let length = u32::try_from(frame.len() - 4).map_err(io::Error::other)?;
         frame[..4].copy_from_slice(&length.to_le_bytes());
 

@@ -189,7 +189,7 @@ impl Bench {
         run: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>,
     ) -> io::Result<Vec<Attempt>> {
         let actions: Vec<_> = actions.collect();
-        let output = run(&postcard::to_stdvec(&actions).map_err(io::Error::other)?)?;
+        let output = run(&postcard::to_vec(&actions).map_err(io::Error::other)?)?;
         let attempts: Vec<Attempt> = postcard::from_bytes(&output).map_err(io::Error::other)?;
         if attempts.len() != actions.len() {
             return Err(io::Error::other("some probes gave no answer"));

@@ -24,7 +24,10 @@ fn pages() -> Vec<String> {
 /// A program of a user who has installed vis-jail.
 fn installed(project: &Project, program: &str) -> Command {
     let mut command = project.command(program);
-    command.env("PATH", format!("{}:/usr/bin:/bin", rig::binary().parent().unwrap().display()));
+    command.env(
+        "PATH",
+        format!("{}:/usr/local/bin:/usr/bin:/bin", rig::binary().parent().unwrap().display()),
+    );
     command
 }
 

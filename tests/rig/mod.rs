@@ -159,7 +159,7 @@ impl Project {
         let mut command = Command::new(program);
         command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
         command.env("HOME", &self.home).env("USER", "tester").env("LANG", "C.UTF-8");
-        command.env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
+        command.env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
         command
     }
 

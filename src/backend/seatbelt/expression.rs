@@ -147,7 +147,7 @@ fn class(negated: bool, ranges: &[(char, char)], widens: bool) -> Vec<u8> {
         short => short.into(),
     });
     if !plain.is_empty() {
-        alternatives.push([b'['].into_iter().chain(runs).chain([b']']).collect());
+        alternatives.push((*b"[").into_iter().chain(runs).chain(*b"]").collect());
     }
     if widens && (negated || ranges.iter().any(|(_, last)| !last.is_ascii())) {
         alternatives.push(BEYOND_ASCII.into());

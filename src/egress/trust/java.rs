@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use digest_io::IoWrapper;
 use rustls::pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 
@@ -88,8 +89,8 @@ fn sealed(count: u32, kept: Option<Part>, added: &[&CertificateDer]) -> io::Resu
     let parts = [Some(Part::Bytes(head)), kept, Some(Part::Bytes(entries))];
     let mut store = Content(parts.into_iter().flatten().collect());
     let password: Vec<u8> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let mut digest = Sha1::new().chain_update(password).chain_update("Mighty Aphrodite");
+    let mut digest = IoWrapper(Sha1::new().chain_update(password).chain_update("Mighty Aphrodite"));
     store.write_to(&mut digest)?;
-    store.0.push(Part::Bytes(digest.finalize().to_vec()));
+    store.0.push(Part::Bytes(digest.0.finalize().to_vec()));
     Ok(store)
 }

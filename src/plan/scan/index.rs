@@ -126,7 +126,7 @@ mod tests {
             Stamp { device: 1, inode: 1, seconds: 1, nanoseconds: 1, has_other_names: false };
         let record = Record { path: b"/p", position: 0, stamp, entries: b"\x08.env\0" };
         let denies = Denies::default();
-        let mut index = seal(&denies, postcard::to_stdvec(&record).unwrap());
+        let mut index = seal(&denies, postcard::to_vec(&record).unwrap());
         assert_eq!(open(&denies, &index).len(), 1);
         let in_the_name = index.len() - 10;
         index[in_the_name] = 0;

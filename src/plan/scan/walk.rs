@@ -125,7 +125,7 @@ impl<'a> Walker<'a> {
         if found.last_device == Some((stamp.device, true)) && index::has_settled(&stamp, self.began)
         {
             let record = Record { path, position: spot.at.fingerprint, stamp, entries: &entries };
-            postcard::to_io(&record, &mut found.fresh).map_err(|_| Errno::NOMEM)?;
+            postcard::to_extend(&record, &mut found.fresh).map_err(|_| Errno::NOMEM)?;
             found.fresh_count += 1;
         }
         Ok(())

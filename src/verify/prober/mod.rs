@@ -48,7 +48,7 @@ fn probe() -> io::Result<()> {
     let attempts: Vec<Attempt> =
         actions.iter().map(|it| attempt(it).map_err(|cause| cause.to_string())).collect();
     let mut stdout = io::stdout();
-    stdout.write_all(&postcard::to_stdvec(&attempts).map_err(io::Error::other)?)?;
+    stdout.write_all(&postcard::to_vec(&attempts).map_err(io::Error::other)?)?;
     stdout.flush()
 }
 
