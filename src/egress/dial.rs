@@ -36,6 +36,10 @@ impl Gate {
         let failed = |cause| Failure::upstream(target, cause);
         let proxy = self.chain.proxy_for(target, plain_http || target.port == 80);
         let through = |proxy: io::Result<_>| proxy.map(Route::Proxy).map_err(failed);
+        let proxy = match proxy {
+            Some(proxy) if self.resolver.failed_lately(&target.host) => return through(proxy),
+            proxy => proxy,
+        };
         let (answers, proxy) = match (in_time(self.resolver.lookup(&target.host)).await, proxy) {
             // Inside another jail, the real addresses are that jail's to check.
             (Ok(answers), Some(proxy)) if answers.iter().copied().all(is_stand_in) => {

@@ -14,11 +14,17 @@ use crate::policy::network::Host;
 /// Long enough to serve a lookup and the connections that follow it. The system's resolver does
 /// not tell how long an answer lives.
 const ANSWER_LIFE: Duration = Duration::from_secs(5);
+/// Where only a company proxy resolves names, each local lookup may take long to fail.
+const FAILURE_LIFE: Duration = Duration::from_secs(60);
 const OWN_ADDRESSES_LIFE: Duration = Duration::from_secs(1);
 
 type Addresses = Arc<[IpAddr]>;
 /// Shared by everyone who asks while it is under way.
-type Lookup = Arc<OnceCell<Addresses>>;
+type Lookup = Arc<OnceCell<Result<Addresses, Arc<io::Error>>>>;
+
+fn is_recent_failure((asked, lookup): &(Instant, Lookup)) -> bool {
+    matches!(lookup.get(), Some(Err(_))) && asked.elapsed() < FAILURE_LIFE
+}
 
 #[derive(Default)]
 pub(super) struct Resolver {
@@ -45,11 +51,11 @@ impl Resolver {
         let answer = {
             let mut answers = lock(&self.answers);
             if answers.len() == answers.capacity() {
-                answers.retain(|_, (asked, _)| asked.elapsed() < ANSWER_LIFE);
+                answers.retain(|_, it| it.0.elapsed() < ANSWER_LIFE || is_recent_failure(it));
             }
             let fresh = || (Instant::now(), Arc::default());
             let entry = answers.entry(host.clone()).or_insert_with(fresh);
-            if entry.0.elapsed() >= ANSWER_LIFE {
+            if entry.0.elapsed() >= ANSWER_LIFE || is_recent_failure(entry) {
                 *entry = fresh();
             }
             entry.1.clone()
@@ -58,7 +64,12 @@ impl Resolver {
             let found = tokio::net::lookup_host((name, 0)).await?;
             Ok(found.map(|address| address.ip().to_canonical()).collect())
         };
-        answer.get_or_try_init(ask).await.cloned()
+        let answer = answer.get_or_init(ask).await.clone();
+        answer.map_err(|cause| io::Error::new(cause.kind(), cause))
+    }
+
+    pub fn failed_lately(&self, host: &Host) -> bool {
+        lock(&self.answers).get(host).is_some_and(is_recent_failure)
     }
 
     pub fn own_addresses(&self) -> io::Result<Addresses> {

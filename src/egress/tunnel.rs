@@ -24,8 +24,9 @@ pub(super) struct Tunnel {
     lane: Lane,
     target: Target,
     /// An inspected tunnel has none: each of its requests finds a connection.
+    upstream: Option<TcpStream>,
     /// The client may write and exit as soon as it is told, so it counts as sending from before.
-    upstream: Option<(TcpStream, Sending)>,
+    sending: Option<Sending>,
 }
 
 impl Tunnel {
@@ -41,17 +42,19 @@ impl Tunnel {
         let upstream = if gate.inspects(&target) {
             None
         } else {
-            let opened = route.open(&target).await;
-            Some((opened.map_err(|cause| Failure::upstream(&target, cause))?, gate.relay.sending()))
+            gate.pool.close(&target);
+            Some(route.open(&target).await.map_err(|cause| Failure::upstream(&target, cause))?)
         };
-        Ok(Self { gate, lane, target, upstream })
+        let sending = Some(gate.relay.sending());
+        Ok(Self { gate, lane, target, upstream, sending })
     }
 
     /// `early` is what the client has sent already. Errors end the tunnel, which is all they need.
     pub async fn carry(mut self, client: TcpStream, early: Vec<u8>) {
+        let Some(sending) = self.sending.take() else { return };
         let _ = match self.upstream.take() {
-            Some((upstream, sending)) => self.pass(client, early, upstream, sending).await,
-            None => Box::pin(self.inspect(client, early)).await,
+            Some(upstream) => self.pass(client, early, upstream, sending).await,
+            None => Box::pin(self.inspect(client, early, sending)).await,
         };
     }
 
@@ -91,7 +94,12 @@ impl Tunnel {
         Ok(())
     }
 
-    async fn inspect(self, mut client: TcpStream, mut early: Vec<u8>) -> io::Result<()> {
+    async fn inspect(
+        self,
+        mut client: TcpStream,
+        mut early: Vec<u8>,
+        sending: Sending,
+    ) -> io::Result<()> {
         let opening = in_time(read_opening(&mut client, &mut early, true)).await;
         // A client that leaves without a word, as a port check does, is not worth a report.
         if early.is_empty() {
@@ -99,8 +107,10 @@ impl Tunnel {
         }
         let opening = opening.unwrap_or(Opening::Other);
         self.check_server_name(&opening, &mut client).await?;
-        let session =
-            |tls| Session::tunnelled(self.gate.clone(), self.lane, self.target.clone(), tls);
+        // The session counts as sending too. It is kept until a refusal has been reported.
+        let tls = matches!(opening, Opening::Tls(_));
+        let session = Session::tunnelled(self.gate.clone(), self.lane, self.target.clone(), tls);
+        drop(sending);
         let understood = match opening {
             Opening::Tls(_) => {
                 let acceptor = TlsAcceptor::from(self.gate.trust.server(&self.target.host)?);
@@ -110,16 +120,14 @@ impl Tunnel {
                 let connection = client.get_mut().1;
                 connection.set_buffer_limit(Some(256 << 10));
                 let http2 = connection.alpn_protocol() == Some(b"h2");
-                session(true).serve(client, if http2 { Version::Two } else { Version::One }).await
+                session.serve(client, if http2 { Version::Two } else { Version::One }).await
             }
             Opening::Http1 => {
                 let departure = Departure::of(&client);
-                let served = session(false).serve(ReadAhead::new(client, early), Version::One);
+                let served = session.serve(ReadAhead::new(client, early), Version::One);
                 departure.ends(served).await.unwrap_or(true)
             }
-            Opening::Http2 => {
-                session(false).serve(ReadAhead::new(client, early), Version::Two).await
-            }
+            Opening::Http2 => session.serve(ReadAhead::new(client, early), Version::Two).await,
             _ => false,
         };
         if !understood {

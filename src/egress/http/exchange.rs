@@ -23,7 +23,7 @@ impl Session {
         request: Request<Incoming>,
     ) -> Result<Response<Payload>, Failure> {
         let (mut head, body) = request.into_parts();
-        let body = Payload::of_request(body, head.version, &self.gate.relay);
+        let body = Payload::of_request(body, &head, &self.gate.relay);
         let gate = &*self.gate;
         let named;
         let origin = match &self.origin {

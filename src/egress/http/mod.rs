@@ -44,9 +44,11 @@ use upstream::Origin;
 /// The most bytes in a request's head.
 pub(super) const MAX_HEAD: usize = 64 << 10;
 const MAX_HEADERS: usize = 256;
-/// HTTP/2 windows, which bound what is held for a slow reader.
+/// The most that is held for the slow reader of an HTTP/2 stream.
 const STREAM_WINDOW: u32 = 2 << 20;
-const CONNECTION_WINDOW: u32 = 16 << 20;
+/// As much as all streams may hold, so that stalled ones never stop the others.
+const CONNECTION_WINDOW: u32 = MAX_STREAMS * STREAM_WINDOW;
+const MAX_STREAMS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Version {
@@ -91,6 +93,7 @@ impl Session {
         let session = Self::new(gate, Lane::Http, None);
         let served = Departure::of(&client).ends(session.serve_http1(client));
         let (upgrade, tunnel) = served.await?.ok()??;
+        drop(session);
         let parts = upgrade.await.ok()?.downcast::<TokioIo<Restful<TcpStream>>>().ok()?;
         let Restful { stream, unread, .. } = parts.io.into_inner();
         Some((tunnel, stream, [parts.read_buf, unread].concat()))
@@ -108,7 +111,7 @@ impl Session {
     }
 
     /// Serves a tunnel to its end. False if its bytes were not HTTP.
-    pub async fn serve(self: Arc<Self>, client: impl Stream, version: Version) -> bool {
+    pub async fn serve(self: &Arc<Self>, client: impl Stream, version: Version) -> bool {
         let ended = match version {
             Version::One => Box::pin(self.serve_http1(client)).await.map(drop),
             Version::Two => Box::pin(self.serve_http2(client)).await,
@@ -117,7 +120,7 @@ impl Session {
     }
 
     async fn serve_http1(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         client: impl Stream,
     ) -> hyper::Result<Option<(OnUpgrade, Tunnel)>> {
         let activity = &self.activity;
@@ -184,12 +187,12 @@ impl Session {
         Ok(connection.into_parts().map(|parts| (parts.io.into_inner(), parts.read_buf)))
     }
 
-    async fn serve_http2(self: Arc<Self>, client: impl Stream) -> hyper::Result<()> {
+    async fn serve_http2(self: &Arc<Self>, client: impl Stream) -> hyper::Result<()> {
         http2::Builder::new(TokioExecutor::new())
             .max_header_list_size(MAX_HEAD as u32)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_concurrent_streams(1000)
+            .max_concurrent_streams(MAX_STREAMS)
             .auto_date_header(false)
             .serve_connection(
                 TokioIo::new(Batched::new(client)),
@@ -227,7 +230,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.gate.pool.keep(&mut self.links);
+        self.leave_links();
     }
 }
 

@@ -9,7 +9,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, EXPECT, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -33,22 +34,24 @@ pub(super) struct Passing {
     /// Taken only when this is dropped.
     body: Option<Incoming>,
     held_until: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-    is_http2_request: bool,
+    /// The client sends all of it, whatever the answer.
+    comes_unasked: bool,
     sending: Option<Sending>,
 }
 
 impl Payload {
-    pub fn of_request(body: Incoming, version: hyper::Version, relay: &Relay) -> Self {
+    pub fn of_request(body: Incoming, head: &Parts, relay: &Relay) -> Self {
         let sending = (!body.is_end_stream()).then(|| relay.sending());
-        Self::passing(body, version == hyper::Version::HTTP_2, sending)
+        let waits = head.version != hyper::Version::HTTP_2 && head.headers.contains_key(EXPECT);
+        Self::passing(body, !waits, sending)
     }
 
     pub fn of_response(body: Incoming) -> Self {
         Self::passing(body, false, None)
     }
 
-    fn passing(body: Incoming, is_http2_request: bool, sending: Option<Sending>) -> Self {
-        Self::Passing(Passing { body: Some(body), held_until: None, is_http2_request, sending })
+    fn passing(body: Incoming, comes_unasked: bool, sending: Option<Sending>) -> Self {
+        Self::Passing(Passing { body: Some(body), held_until: None, comes_unasked, sending })
     }
 }
 
@@ -57,12 +60,12 @@ impl Drop for Passing {
         let Some((sending, runtime)) = self.sending.take().zip(Handle::try_current().ok()) else {
             return;
         };
-        let unread = self.body.take_if(|body| self.is_http2_request && !body.is_end_stream());
+        let unread = self.body.take_if(|body| self.comes_unasked && !body.is_end_stream());
         runtime.spawn(in_time(async move {
             // By this later turn the last bytes have been written, or their socket holds on.
             drop(sending);
-            // Dropping the rest of an HTTP/2 request resets its stream. curl then loses an answer
-            // that came early, be it the server's or a refusal.
+            // Dropping the rest of a request resets its stream or its connection. The client then
+            // loses an answer that came early, be it the server's or a refusal.
             if let Some(mut body) = unread {
                 while let Some(Ok(_)) = body.frame().await {}
             }

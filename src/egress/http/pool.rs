@@ -2,11 +2,14 @@
 
 use std::io;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use hyper::body::{Body, Incoming};
 use hyper::{Request, Response};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 
 use super::Session;
 use super::payload::Payload;
@@ -14,47 +17,59 @@ use super::upstream::{Link, Origin, Unsent};
 use crate::egress::failure::Failure;
 use crate::egress::gate::Attempt;
 use crate::egress::lock;
+use crate::policy::network::Target;
 
 /// By one client, and by the whole jail for its next clients.
 const MAX_KEPT: usize = 64;
-/// An older one may have been forgotten by a NAT or be about to be closed by its server.
-const MAX_REST: Duration = Duration::from_secs(30);
+/// How long one outlives its client. A server with one thread serves nobody else meanwhile.
+const MAX_REST: Duration = Duration::from_secs(4);
 /// How often a request that is safe to repeat is sent, while connections close under it.
 const MAX_TRIES: usize = 4;
 
 #[derive(Default)]
-pub(in crate::egress) struct Pool(Mutex<Vec<Link>>);
+pub(in crate::egress) struct Pool {
+    links: Mutex<Vec<Link>>,
+    is_swept: AtomicBool,
+}
 
 impl Pool {
     /// A client that speaks HTTP/1.1 may need an upgrade, so it never gets an HTTP/2 connection.
     fn take(&self, origin: &Origin, http2: bool) -> Option<Link> {
-        let mut links = lock(&self.0);
+        let mut links = lock(&self.links);
         links.retain(|link| !link.is_closed());
         let at = links.iter().rposition(|link| link.fits(origin, http2) && link.is_free())?;
         links[at].share().or_else(|| Some(links.remove(at)))
     }
 
     fn put(&self, link: Link) {
-        let mut links = lock(&self.0);
+        let mut links = lock(&self.links);
         if links.len() >= MAX_KEPT {
             links.remove(0);
         }
         links.push(link);
     }
 
-    /// Takes over the connections of a client that has left.
-    pub(super) fn keep(&self, links: &mut Links) {
-        for mut link in lock(&links.own.0).drain(..).filter(Link::is_free) {
-            link.used = Some(Instant::now());
-            self.put(link);
+    /// Frees a server with one thread for a tunnel, which cannot use a kept connection.
+    pub fn close(&self, target: &Target) {
+        lock(&self.links).retain(|link| link.origin.target != *target);
+    }
+
+    /// Closes those that have rested too long, until there are none.
+    async fn sweep(&self) {
+        loop {
+            tokio::time::sleep(MAX_REST / 4).await;
+            let mut links = lock(&self.links);
+            links.retain(|link| link.used.is_some_and(|at| at.elapsed() < MAX_REST));
+            if links.is_empty() {
+                return self.is_swept.store(false, Relaxed);
+            }
         }
     }
 
     /// Gives a connection away whole, so that one client's streams cannot stall another's.
     fn hand_over(&self, origin: &Origin, http2: bool) -> Option<Link> {
-        let mut links = lock(&self.0);
-        let is_recent = |link: &Link| link.used.is_some_and(|at| at.elapsed() < MAX_REST);
-        links.retain(|link| !link.is_closed() && is_recent(link));
+        let mut links = lock(&self.links);
+        links.retain(|link| !link.is_closed());
         let at = links.iter().rposition(|link| link.fits(origin, http2) && link.is_free())?;
         Some(links.remove(at))
     }
@@ -70,6 +85,22 @@ pub(super) struct Links {
 }
 
 impl Session {
+    /// Keeps a connection for the jail's next client.
+    fn pass_on(&self, mut link: Link) {
+        let Ok(runtime) = Handle::try_current() else { return };
+        link.used = Some(Instant::now());
+        self.gate.pool.put(link);
+        if !self.gate.pool.is_swept.swap(true, Relaxed) {
+            let gate = self.gate.clone();
+            runtime.spawn(async move { gate.pool.sweep().await });
+        }
+    }
+
+    pub(super) fn leave_links(&self) {
+        let links = std::mem::take(&mut *lock(&self.links.own.links));
+        links.into_iter().filter(Link::is_free).for_each(|link| self.pass_on(link));
+    }
+
     /// Makes a tunnel's own connection the first that its requests use.
     pub(super) async fn adopt(&self, upstream: TcpStream) -> io::Result<()> {
         let origin = self.origin.clone().ok_or(io::ErrorKind::InvalidInput)?;
@@ -118,18 +149,18 @@ impl Session {
             let copy = (repeatable && may_retry && link.used.is_some()).then(|| head.clone());
             let unsent = match link.send(Request::from_parts(head, body)).await {
                 Ok(response) => {
-                    if !link.is_http2() {
+                    match link.is_http2() {
+                        true => {}
                         // Thousands of idle clients would each keep a connection's buffers alive.
-                        let keeper =
-                            if self.gate.is_crowded() { &self.gate.pool } else { &self.links.own };
-                        keeper.put(link);
+                        false if self.gate.is_crowded() => self.pass_on(link),
+                        false => self.links.own.put(link),
                     }
                     return Ok(response);
                 }
                 Err(unsent) => unsent,
             };
             if matches!(unsent, Unsent::TurnedAway) {
-                lock(&self.links.own.0).retain(|kept| kept.opened != link.opened);
+                lock(&self.links.own.links).retain(|kept| kept.opened != link.opened);
             }
             request = match (unsent, copy) {
                 (Unsent::Returned(request, _), _) if may_retry => *request,

@@ -102,20 +102,27 @@ pub(super) fn check_rules<'a>(
     }
 
     let mut rests_on_path = verdict.checked_path().is_some();
+    let sent = verdict.checked_path().unwrap_or(head.uri.path());
+    let mut permits = |other: &str| {
+        let second = gate.policy.decide_request(attempt.target, other, head.uri.path());
+        rests_on_path |= second.checked_path().is_some();
+        second.is_allowed() && second.checked_path().is_none_or(|path| path == sent)
+    };
+    // A server that knows no WebSocket at this path answers the GET.
+    if method != head.method && !permits(head.method.as_str()) {
+        let reason = "a WebSocket opens with a GET, which the rules do not permit".into();
+        return Err(gate.refuse(attempt, reason, None));
+    }
     let query = head.uri.query().unwrap_or_default();
     let in_query =
         url::form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key == "_method");
     let in_headers = values_of(head, &METHOD_OVERRIDES).map(|value| String::from_utf8_lossy(value));
     for other in in_headers.chain(in_query.map(|(_, value)| value)) {
-        let other = other.trim().to_ascii_uppercase();
-        let second = gate.policy.decide_request(attempt.target, &other, head.uri.path());
-        let sent = verdict.checked_path().unwrap_or(head.uri.path());
-        if !second.is_allowed() || second.checked_path().is_some_and(|path| path != sent) {
+        if !permits(&other.trim().to_ascii_uppercase()) {
             // The method is not repeated, since it may be from the query.
             let reason = "it overrides its method with one that the rules do not permit".into();
             return Err(gate.refuse(attempt, reason, None));
         }
-        rests_on_path |= second.checked_path().is_some();
     }
     if rests_on_path && values_of(head, &PATH_OVERRIDES).next().is_some() {
         return Err(gate.refuse(attempt, "a header overrides its path".into(), None));

@@ -63,6 +63,12 @@ impl Doorman {
         if parking.unheard.has(cookie) {
             return Ok(Some(IN_PROGRESS));
         }
+        // A program that has read the socket's error means a new connection.
+        if let Some(errno) = parking.unheard.take_failure(cookie)
+            && sockopt::socket_error(&socket)?.is_err()
+        {
+            return Ok(Some(Reply::Return(Err(errno))));
+        }
         let parked = match parking.park(socket, address.is_ipv6())? {
             Ok(parked) => parked,
             // The call was restarted after a signal, or is asking how the first one went.
@@ -146,9 +152,12 @@ impl Waiting {
             },
             Err(failure) => failure.kind(),
         };
-        self.parking.unheard.forget(self.cookie);
+        if self.call.is_none() {
+            self.parking.unheard.note_failure(self.cookie, errno(failure));
+        }
         // A call that a signal has interrupted hears no reply, and asks the socket how it went.
         self.parked.abandon();
+        self.parking.unheard.forget(self.cookie);
         if let Some(call) = self.call {
             self.notifications.reply(&call, Reply::Return(Err(errno(failure))));
         }

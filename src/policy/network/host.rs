@@ -35,6 +35,11 @@ impl Host {
         }
     }
 
+    /// Stands for the names under a domain that no pattern mentions. None can spell this one.
+    pub(super) fn unnamed_under(domain: &str) -> Self {
+        Self(Form::Name(format!("*.{domain}").into()))
+    }
+
     /// The name, in lower-case ASCII, unless this is an address.
     pub fn name(&self) -> Option<&str> {
         match &self.0 {

@@ -52,6 +52,7 @@ impl NetworkPolicy {
                 problems.push(Sourced::new(message, rule.origin.clone()));
             }
         }
+        problems.extend(self.loopback_contradiction());
         for port in &self.inbound_ports {
             if self.host_port(port.value).is_some() {
                 let message = format!(
@@ -62,6 +63,33 @@ impl NetworkPolicy {
             }
         }
         problems
+    }
+
+    /// A connection to this machine need not show which of its names it is for.
+    fn loopback_contradiction(&self) -> Option<Sourced<String>> {
+        const MOST_LOOPBACK_RULES: usize = 256;
+        let local: Vec<_> =
+            self.rules.iter().filter(|rule| rule.value.host.hosts.is_loopback()).collect();
+        if let Some(excess) = local.get(MOST_LOOPBACK_RULES) {
+            let message =
+                format!("there may be at most {MOST_LOOPBACK_RULES} rules for this machine");
+            return Some(Sourced::new(message, excess.origin.clone()));
+        }
+        let differ = |one: &Rule, other: &Rule| {
+            let (ours, theirs) = (&one.host, &other.host);
+            ours.hosts != theirs.hosts
+                && ours.port.zip(theirs.port).is_none_or(|(ours, theirs)| ours == theirs)
+                && *one != Rule { host: ours.clone(), ..other.clone() }
+        };
+        local.iter().enumerate().find_map(|(at, rule)| {
+            let earlier = local[..at].iter().find(|it| differ(&it.value, &rule.value))?;
+            let message = format!(
+                "the rules for {} and {} ({}) differ, but both lead to the same port of this \
+                 machine; write them for one of the two",
+                rule.value.host, earlier.value.host, earlier.origin
+            );
+            Some(Sourced::new(message, rule.origin.clone()))
+        })
     }
 
     /// The `exclude_domains` entry that covers all of these hosts.

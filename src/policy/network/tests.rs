@@ -278,13 +278,20 @@ fn a_hostile_path_is_matched_quickly() {
 fn contradictions_are_problems() {
     assert_eq!(policy("rule=x.a.com;ro exclude=a.com").problems().len(), 1);
     assert_eq!(policy("inbound=80 host=80").problems().len(), 1);
+    assert_eq!(policy("rule=a.localhost;ro rule=bb.localhost;full").problems().len(), 1);
+    assert_eq!(policy("rule=localhost;ro rule=127.0.0.1:80;full").problems().len(), 1);
+    assert_eq!(
+        policy("rule=localhost:80;ro rule=127.0.0.1:80;ro rule=[::1]:81;full").problems(),
+        []
+    );
     assert_eq!(policy("rule=a.com;ro exclude=x.a.com rule=b.com;443 exclude=b.com").problems(), []);
 }
 
 #[test]
 fn narrowing_is_not_widening() {
     for (base, narrower) in [
-        ("", "allow=a.com deny=b.com rule=a.com;ro exclude=c.com"),
+        ("", "allow=a.com deny=b.com rule=a.com;ro"),
+        ("exclude=c.com", "exclude=x.c.com"),
         ("allow=a.com", "allow==x.a.com:443"),
         ("allow=10.0.0.0/8 private=*", "allow=10.1.0.0/16 private=a.com"),
         ("rule=a.com;ro;POST/x/**", "rule=a.com;GET;POST/x/*/y;443"),
@@ -296,6 +303,21 @@ fn narrowing_is_not_widening() {
     let wider = policy("allow=b.com inbound=2").widenings(&policy("allow=a.com"));
     let words: Vec<_> = wider.iter().map(|widening| widening.value.as_str()).collect();
     assert_eq!(words, ["reaches b.com", "lets the host connect to the jail's port 2"]);
+}
+
+#[test]
+fn no_name_hides_a_loosened_rule() {
+    let long = vec!["a".repeat(62); 4].join(".");
+    for domain in ["a.com", &long] {
+        let base = policy(&format!("rule=*.{domain};ro"));
+        assert_ne!(policy(&format!("rule=={domain};ro")).widenings(&base), []);
+    }
+    assert!(HostPattern::parse(&format!("={}", Host::unnamed_under("a.com"))).is_err());
+}
+
+#[test]
+fn an_exclusion_is_a_widening_with_no_rule_too() {
+    assert_eq!(policy("exclude=a.com").widenings(&policy("")).len(), 1);
 }
 
 #[rustfmt::skip]

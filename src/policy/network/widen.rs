@@ -54,6 +54,12 @@ impl NetworkPolicy {
                 found.push(note(format!("no longer denies {}", entry.value), &entry.origin));
             }
         }
+        // An embedder's filter would no longer see them, whatever the rules are.
+        for entry in &self.exclude_domains {
+            if base.exclusion_of(&entry.value).is_none() {
+                found.push(note(format!("keeps {} from inspection", entry.value), &entry.origin));
+            }
+        }
         for entry in &self.allow_private {
             if !base.allow_private.iter().any(|old| old.value.covers(&entry.value)) {
                 let words = if entry.value == HostPattern::any() {
@@ -174,14 +180,10 @@ fn exceeds(ours: &[&Sourced<Rule>], theirs: &[&Sourced<Rule>], method: &str) -> 
 
 /// Hosts on each side of every edge of the set.
 fn samples(hosts: &Hosts) -> Vec<Host> {
-    const UNUSED: &str = "_0-unused-0_";
     match hosts {
-        Hosts::Any => Host::parse(UNUSED).into_iter().collect(),
+        Hosts::Any => vec![Host::unnamed_under("")],
         Hosts::Domain(name) | Hosts::Exact(name) => {
-            [Host::parse(name), Host::parse(&format!("{UNUSED}.{name}"))]
-                .into_iter()
-                .flatten()
-                .collect()
+            Host::parse(name).into_iter().chain([Host::unnamed_under(name)]).collect()
         }
         Hosts::Range(range) => {
             let step = |address, by: i32| match address {

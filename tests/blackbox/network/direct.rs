@@ -71,6 +71,9 @@ s = socket.socket()
 s.setblocking(False)
 print(errno.errorcode[s.connect_ex(("203.0.113.98", 80))])
 print(errno.errorcode[s.connect_ex(("203.0.113.98", 80))], select.select([], [s], [], 0)[1])
+again = socket.socket()
+again.setblocking(False)
+again.connect_ex(("203.0.113.98", 80))
 def interrupt(*_): raise InterruptedError
 signal.signal(signal.SIGALRM, interrupt)
 signal.setitimer(signal.ITIMER_REAL, 0.05)
@@ -78,9 +81,12 @@ try: socket.socket().connect(("203.0.113.98", 80))
 except InterruptedError: print("interrupted")
 select.select([], [s], [], 25)
 print(s.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) != 0)
+# As Ruby asks.
+select.select([], [again], [], 25)
+print(errno.errorcode[again.connect_ex(("203.0.113.98", 80))])
 "#;
     let seen = project.jailed(&python(project, program));
-    assert_eq!(seen.ok(), "EINPROGRESS\nEINPROGRESS []\ninterrupted\nTrue");
+    assert_eq!(seen.ok(), "EINPROGRESS\nEINPROGRESS []\ninterrupted\nTrue\nEHOSTUNREACH");
 }
 
 fn lookups_work_for_allowed_names(project: &Project) {

@@ -2,7 +2,7 @@
 
 use super::{TUNNELS, network, python};
 use crate::hosts::{self, Server};
-use crate::rig::{Finish, Project};
+use crate::rig::{Background, Finish, Project, eventually};
 
 crate::on_every_backend!(
     only_ruled_hosts_are_decrypted,
@@ -15,6 +15,10 @@ crate::on_every_backend!(
     upstream_connections_are_reused,
     a_server_that_retires_its_connections_loses_no_request,
     an_answer_that_comes_before_the_request_ends_arrives,
+    a_refused_upload_gets_its_answer,
+    a_websocket_needs_leave_for_its_get_too,
+    stalled_streams_do_not_stop_the_others,
+    a_kept_connection_does_not_hold_a_server_with_one_thread,
     the_launchers_own_roots_count,
     a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
 );
@@ -155,6 +159,55 @@ fn an_answer_that_comes_before_the_request_ends_arrives(project: &Project) {
     // curl has sent the head, and waits for its stdin, while the server answers.
     let slow = "(sleep 0.3; echo x) | curl -sS --http2 -X POST -T - https://api.test/early";
     project.jailed(slow).prints("POST api.test /early").exits(0);
+}
+
+fn a_refused_upload_gets_its_answer(project: &Project) {
+    network(project, RULED);
+    // urllib reads nothing until it has written everything.
+    let program = r#"
+import urllib.request as web
+for scheme in "http", "https":
+    try: web.urlopen(web.Request(f"{scheme}://api.test/", bytes(20_000_000), method="PUT"))
+    except web.HTTPError as error: print(error.code)
+"#;
+    assert_eq!(project.jailed(&python(project, program)).ok(), "403\n403");
+}
+
+fn a_websocket_needs_leave_for_its_get_too(project: &Project) {
+    network(project, "rules: [{host: api.test, methods: [POST]}]");
+    let upgrade = "curl -fsS -H 'Connection: Upgrade' -H 'Upgrade: websocket' http://api.test/";
+    project.contained(upgrade).says("opens with a GET");
+}
+
+fn stalled_streams_do_not_stop_the_others(project: &Project) {
+    network(project, RULED);
+    let name = format!("large{}", hosts::unique());
+    std::fs::write(hosts::path("www").join(&name), vec![0; 3 << 20]).unwrap();
+    let program = r#"
+const session = require("http2").connect("https://api.test");
+const get = () => session.request({ ":path": process.argv[1] });
+session.on("connect", () => session.setLocalWindowSize(1 << 30));
+for (let stalled = 0; stalled < 10; stalled++) get().pause();
+setTimeout(() => get().on("end", () => process.exit(0)).resume(), 1000);"#;
+    project
+        .run(&["--timeout", "60s", "node", "-e", program, &format!("/files/{name}")])
+        .outcome()
+        .ok();
+}
+
+fn a_kept_connection_does_not_hold_a_server_with_one_thread(project: &Project) {
+    let server = Server::start(
+        r#"python3 -c '
+import http.server, os, socketserver
+http.server.SimpleHTTPRequestHandler.protocol_version = "HTTP/1.1"
+socketserver.TCPServer(("", int(os.environ["PORT"])), http.server.SimpleHTTPRequestHandler).serve_forever()'"#,
+    );
+    let get = format!("curl -fsSm 20 http://allowed.test:{}/ca.pem -o /dev/null", server.port);
+    let lanes = ["", "--noproxy '*'", "--proxytunnel", ""].map(|lane| format!("{get} {lane}"));
+    let script = lanes.join(" && ") + " && touch fetched && read -r _";
+    let _jail = Background::start(&mut project.run(&["-c", &script]));
+    eventually("every lane has fetched", || project.path("fetched").exists());
+    project.unjailed(&get).ok();
 }
 
 /// Fetches from the self-signed host, with the launcher trusting the certificates in `file`.
