@@ -36,7 +36,8 @@ fn bash_has_job_control(project: &Project) {
     terminal.enter("PS1='jail$VIS_JAIL> '").expect("jail1> ");
     terminal.enter("sh -c 'echo sleep$((1)); exec sleep 600'").expect("sleep1");
     terminal.press(SUSPEND).expect("Stopped").expect("jail1> ");
-    terminal.enter("kill %1; wait").expect("jail1> ");
+    terminal.enter("bg").expect("&\r\n").expect("jail1> ");
+    terminal.enter("kill %1; while jobs %1; do sleep 0.01; done &>/dev/null").expect("jail1> ");
     terminal.enter("sh -c 'echo cat$((1)); exec tr a-z A-Z'").expect("cat1");
     terminal.press(SUSPEND).expect("Stopped").expect("jail1> ").enter("fg").expect("A-Z'\r\n");
     terminal.enter("again").expect("AGAIN").press(INTERRUPT).expect("jail1> ");
@@ -46,7 +47,9 @@ fn bash_has_job_control(project: &Project) {
 fn the_python_and_node_repls_work(project: &Project) {
     let mut terminal = Terminal::open(project);
     terminal.enter("$run python3").expect(">>> ").enter("6 * 7").expect("42").expect(">>> ");
-    terminal.enter("import time; print('wait' + 'ing'); time.sleep(600)").expect("waiting");
+    // Python would miss a signal that came just before one long sleep.
+    let wait = "import time; print('wait' + 'ing'); [time.sleep(0.01) for _ in iter(int, 1)]";
+    terminal.enter(wait).expect("waiting");
     terminal.press(INTERRUPT).expect("KeyboardInterrupt").expect(">>> ");
     terminal.enter("6 * 9").expect("54").expect(">>> ").press(END).expect_status(0);
 
