@@ -40,8 +40,26 @@ pub(crate) fn wait_for(pid: Pid) -> io::Result<ExitStatus> {
 
 /// `kill(2)`, with any signal number. A target that has gone is no error.
 pub(crate) fn kill(target: libc::pid_t, signal: c_int) {
+    #[cfg(target_os = "linux")]
+    if let Some(&[first, second]) = KILL_PASS.get() {
+        // SAFETY: `kill` touches no memory, and the kernel ignores further arguments.
+        unsafe { libc::syscall(libc::SYS_kill, target, signal, first, second) };
+        return;
+    }
     // SAFETY: `kill` touches no memory.
     unsafe { libc::kill(target, signal) };
+}
+
+#[cfg(target_os = "linux")]
+static KILL_PASS: std::sync::OnceLock<[u32; 2]> = std::sync::OnceLock::new();
+
+/// Makes a secret that [`kill`] passes in its unused arguments from now on. By it, a seccomp filter
+/// tells this process from the programs that it starts, which can read neither it nor the filter.
+#[cfg(target_os = "linux")]
+pub(crate) fn make_kill_pass() -> io::Result<[u32; 2]> {
+    let mut random = [[0; 4]; 2];
+    rustix::rand::getrandom(random.as_flattened_mut(), rustix::rand::GetRandomFlags::empty())?;
+    Ok(*KILL_PASS.get_or_init(|| random.map(u32::from_ne_bytes)))
 }
 
 /// Has `exec` close every descriptor from `first` up.

@@ -172,7 +172,6 @@ fn what_git_would_obey_cannot_be_made() {
     project.unjailed("rm -r .git/hooks && git config core.hooksPath .husky/_").ok();
     for script in [
         "echo ../evil > .git/commondir",
-        "echo ../evil > .git/CommonDir",
         "mkdir w && mv w .git/hooks",
         "mkdir -p w/_ && ln -s w .husky",
         "mkdir -p w/_ && mv w .husky",
@@ -180,6 +179,8 @@ fn what_git_would_obey_cannot_be_made() {
     ] {
         prevented(&project, script);
     }
+    // This file system tells these from `HEAD` and `commondir`.
+    project.jailed("mkdir head && touch .git/CommonDir").ok();
 }
 
 #[test]

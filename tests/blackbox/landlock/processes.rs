@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use super::hosts::restricted;
 use super::{project, python};
@@ -157,6 +158,23 @@ print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0
 }
 
 #[test]
+fn a_command_that_holds_the_broker_up_is_still_timed_out() {
+    let project = project();
+    project.write("leased", "");
+    // The broker's `open` waits for the lease, which the kernel breaks only after 45 s.
+    let program = r#"
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+fcntl.fcntl(os.open("leased", os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)
+print("leased", flush=True)
+open("leased", "w").write("the lease ran out")"#;
+    let script = python(&project, program);
+    let arguments = ["run", "--backend", "landlock", "--timeout", "5s", "-c", &script];
+    let began = Instant::now();
+    restricted(&project, "ubuntu-24.04", &arguments).outcome().exits(124).prints("leased");
+    assert!(began.elapsed() < Duration::from_secs(40));
+}
+
+#[test]
 fn killing_the_init_leaves_nothing() {
     let project = project();
     let name = format!("/dev/shm/{}", project.outside.file_name().unwrap().display());
@@ -165,7 +183,7 @@ fn killing_the_init_leaves_nothing() {
     );
     let arguments = ["run", "--backend", "landlock", "-c", &script];
     for with_launcher in [false, true] {
-        // With no scopes, every signal of the supervisor's needs the broker.
+        // With scopes and with none.
         for mut jail in
             [project.vis_jail(&arguments), restricted(&project, "ubuntu-24.04", &arguments)]
         {

@@ -75,6 +75,13 @@ for family, host in (socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"):
 server = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); server.bind("own")
 socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"one", "own")
 assert server.recv(9) == b"one"
+many = range(int(open("/proc/sys/net/unix/max_dgram_qlen").read()) + 9)
+reader = threading.Timer(0.5, lambda: [server.recv(9) for _ in many]); reader.daemon = True; reader.start()
+for _ in many: socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"more", "own")
+four, six = (socket.socket(family, socket.SOCK_DGRAM) for family in (socket.AF_INET, socket.AF_INET6))
+six.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+four.bind(("", 0)); port = four.getsockname()[1]; six.bind(("", port))
+six.sendto(b"six", ("::1", port)); assert six.recv(9) == b"six"
 undone = socket.socket(type=socket.SOCK_DGRAM); libc.connect(undone.fileno(), bytes(16), 16)
 assert undone.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16) == b"lo\0"
 near, far = socket.socketpair(type=socket.SOCK_DGRAM)

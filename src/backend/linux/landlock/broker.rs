@@ -40,6 +40,20 @@ pub(super) enum Answer {
     Later(Box<dyn FnMut() -> Result<Option<Answer>> + Send>, OnSignal),
 }
 
+impl Answer {
+    /// Repeats an attempt that never waits, until it gives an answer.
+    pub(super) fn now_or_later(
+        attempt: impl Fn() -> Result<Option<Self>> + Send + 'static,
+    ) -> Result<Self> {
+        let at_once = attempt()?;
+        let after_a_pause = move || {
+            std::thread::sleep(PAUSE);
+            attempt()
+        };
+        Ok(at_once.unwrap_or_else(|| Self::Later(Box::new(after_a_pause), OnSignal::Interrupt)))
+    }
+}
+
 /// How a blocked call ends when its thread gets a signal.
 #[derive(Clone, Copy)]
 pub(super) enum OnSignal {

@@ -28,11 +28,11 @@ const HARMLESS_REQUESTS: &[u32] = &[
     0x801c_581f, // FS_IOC_FSGETXATTR
 ];
 
-pub(super) fn filter(processes: Processes, trace: bool) -> Filter {
+pub(super) fn filter(processes: Processes, kill_pass: [u32; 2], trace: bool) -> Filter {
     let mut filter = system_calls::common();
     hold_files(&mut filter);
     hold_sockets(&mut filter);
-    hold_processes(&mut filter, processes);
+    hold_processes(&mut filter, processes, kill_pass);
     filter.set(ipc::CALLS, &Notify);
     filter.set(&[SYS_shmdt], &Allow);
     if trace {
@@ -40,7 +40,6 @@ pub(super) fn filter(processes: Processes, trace: bool) -> Filter {
         filter.set(&calls, &Notify);
     }
     // The broker would act outside a command's own sandbox, which must not seem to hold.
-
     filter.set(&[SYS_landlock_create_ruleset, SYS_landlock_add_rule], &Refuse(EOPNOTSUPP));
     // Were the init killed, a command's own listener could take over and let every call continue.
     let listens = has_flag(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int);
@@ -133,7 +132,7 @@ fn hold_sockets(filter: &mut Filter) {
     filter.set(&[SYS_setsockopt], &cases(refused.map(refuse), Allow));
 }
 
-fn hold_processes(filter: &mut Filter, processes: Processes) {
+fn hold_processes(filter: &mut Filter, processes: Processes, kill_pass: [u32; 2]) {
     let signal = if processes.is_scoped {
         // The scope takes in the supervisor, which these targets would reach.
         let group = rustix::process::getpgrp().as_raw_pid();
@@ -143,6 +142,11 @@ fn hold_processes(filter: &mut Filter, processes: Processes) {
         Notify
     };
     filter.set(SIGNALS, &signal);
+    if !processes.is_scoped {
+        // A command can hold the broker up, and must still be timed out.
+        let is_supervisors = vec![Is(2, kill_pass[0]), Is(3, kill_pass[1])];
+        filter.set(&[SYS_kill], &cases([(is_supervisors, Allow)], Notify));
+    }
     filter.set(&[SYS_pidfd_send_signal], &Notify);
     // The second takes the owner from memory.
     let owners =

@@ -1,7 +1,7 @@
 //! Ends the jail from the supervisor, in case the init is killed.
 //!
-//! Signals need the broker, which dies with the init. So this is a thread that is started before
-//! the supervisor's own takes on the filter. It reads nothing, from a command or anyone else.
+//! Removing files needs the broker, which dies with the init. So this is a thread that is started
+//! before the supervisor's own takes on the filter. It reads nothing, from a command or anyone else.
 
 use std::io;
 use std::sync::Arc;

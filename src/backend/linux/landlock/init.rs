@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::OFlags;
 use rustix::process::{DumpableBehavior, Pid};
 
 use super::broker::{self, Broker};
@@ -36,7 +37,7 @@ use crate::process::supervisor::Supervisor;
 use crate::process::{raise_open_files_limit, readable, tree};
 use crate::sync::lock;
 use crate::sys::notify::{Notifications, read_memory};
-use crate::sys::process::{exit_now, fork};
+use crate::sys::process::{exit_now, fork, make_kill_pass};
 
 /// The version of Landlock that brought scopes.
 const SCOPES: i32 = 6;
@@ -106,7 +107,7 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
     // The supervisor installs its filter meanwhile. It has the same ruleset.
     let reads = Reads::allow(&mut rules, &layout)?;
     rules.allow_streams(&streams)?;
-    drop(streams);
+    let streams = streams.into_iter().filter_map(identity_if_writable).collect();
     let mut terminals = Terminals::default();
     if brief.has_terminal
         && let Ok(terminal) = terminals.reserve()
@@ -131,6 +132,7 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
             shared_memory,
             terminals,
             processes,
+            streams,
             longest: setup.limits.file_size,
         },
         sockets,
@@ -148,6 +150,11 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
     std::thread::Builder::new().stack_size(512 << 10).spawn(serve).step(|| "start the broker")?;
     launcher.send_with(&Answer::Ok(()), &[liaison.as_fd()]).step(|| "answer the launcher")?;
     Ok(Jail { broker, reads, supervisor: near, _quarters: quarters })
+}
+
+fn identity_if_writable(stream: OwnedFd) -> Option<(u64, u64)> {
+    let writes = rustix::fs::fcntl_getfl(&stream).ok()?.intersects(OFlags::RWMODE);
+    rustix::fs::fstat(&stream).ok().filter(|_| writes).map(|it| (it.st_dev, it.st_ino))
 }
 
 fn dup(channel: &Channel) -> Result<OwnedFd, Error> {
@@ -211,7 +218,8 @@ fn supervise(
         raise_open_files_limit();
         let heir = Heir::start(init.clone(), folders).step(|| "watch the init")?;
         backstop::enforce()?;
-        let listener = calls::filter(processes, setup.trace).install_for_broker()?;
+        let pass = make_kill_pass().step(|| "make a secret")?;
+        let listener = calls::filter(processes, pass, setup.trace).install_for_broker()?;
         wait()?;
         setup.processors.rejoin();
         rules.enforce()?;
@@ -256,8 +264,11 @@ fn keep(launcher: &Channel, jail: &Jail) -> Option<()> {
         let ready = readable(&sources, Some(tidied + TIDY_EVERY)).ok()?;
         if ready[0] {
             let Request::Cover(covers) = launcher.receive().ok()? else { return None };
-            turn(launcher, jail)?.files.writable.cover(&covers);
+            // A jail that has to stop does not wait for the broker.
             let answer: Answer = jail.reads.require_hidden(&covers).map_err(Into::into);
+            if answer.is_ok() {
+                turn(launcher, jail)?.files.writable.cover(&covers);
+            }
             launcher.send(&answer).ok()?;
         }
         if ready[1] {

@@ -86,7 +86,8 @@ impl Liaison {
                         true
                     }
                     Question::Listening(port) => {
-                        descriptors.iter().for_each(|server| reception.publish(server, port));
+                        // A copy that outlived the answer would keep a closed server's port open.
+                        descriptors.into_iter().for_each(|server| reception.publish(&server, port));
                         true
                     }
                     Question::Arrival(arrival) => {

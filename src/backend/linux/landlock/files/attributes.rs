@@ -69,6 +69,7 @@ impl Files {
             let is_plain = node.kind().is_file() || node.kind().is_dir();
             Ok(is_plain
                 && !is_diverted
+                && !self.streams.contains(&node.identity())
                 && !self.processes.has_file(&path)
                 && !self.may_alter(&node)?)
         };

@@ -33,6 +33,8 @@ pub(super) struct Files {
     pub shared_memory: Option<SharedMemory>,
     pub terminals: Terminals,
     pub processes: Processes,
+    /// The files that Landlock lets commands open again as `/dev/stdout` and the like.
+    pub streams: Vec<(u64, u64)>,
     /// `limits.file_size`, which the kernel applies to commands and not to the broker.
     pub longest: Option<u64>,
 }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::super::liaison::{Launcher, Question};
@@ -48,10 +49,24 @@ impl Paths {
 
     fn contains(&self, path: &Path) -> bool {
         let identity = |path: &Path| rustix::fs::lstat(path).map(|it| (it.st_dev, it.st_ino)).ok();
-        // While neither spelling exists, nothing tells whether they would be one file.
-        let is_it = |known: &PathBuf| known == path || identity(known.as_path()) == identity(path);
+        let is_it = |known: &PathBuf| {
+            known == path
+                || match (identity(known.as_path()), identity(path)) {
+                    (None, None) => path.parent().is_none_or(may_ignore_case),
+                    (one, other) => one == other,
+                }
+        };
         self.0.get(&Self::key(path)).is_some_and(|spellings| spellings.iter().any(is_it))
     }
+}
+
+/// Tries another spelling of a name in the folder. With no such name, nothing tells.
+fn may_ignore_case(folder: &Path) -> bool {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let respelt = entries.map(|entry| entry.file_name()).find_map(|name| {
+        [name.to_ascii_uppercase(), name.to_ascii_lowercase()].into_iter().find(|it| *it != name)
+    });
+    respelt.is_none_or(|name| rustix::fs::lstat(folder.join(name)).err() != Some(Errno::NOENT))
 }
 
 pub(in super::super) struct Writable {

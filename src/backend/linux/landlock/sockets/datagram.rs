@@ -15,6 +15,7 @@ use super::address::Address;
 use super::ports::Place;
 use super::table::{Held, Kind};
 use super::tcp::{DNS_PORT, as_the_kernel_reads, errno, is_name_server, local_address};
+use super::unix::Peer;
 use super::{Sockets, blocks};
 use crate::egress::Arrival;
 use crate::sys::notify;
@@ -93,31 +94,16 @@ impl Sockets {
     }
 
     pub(super) fn send(&self, caller: &Caller, held: &Held, files: &Files) -> Result<Answer> {
-        let send = |message: Message| self.send_one(caller, held, &message, files);
-        let sent = match caller.0.number {
-            libc::SYS_sendto => send(Message {
-                name: (caller.word(4), caller.int(5)),
-                parts: vec![[caller.word(1), caller.word(2)]],
-            })?,
-            libc::SYS_sendmsg => send(Message::at(caller, caller.word(1))?)?,
-            // It may send fewer than it is given.
-            _ if caller.int(2) == 0 => 0,
-            _ => {
-                let length = send(Message::at(caller, caller.word(1))?)? as u32;
-                let count = caller.word(1).wrapping_add(size_of::<libc::msghdr>() as u64);
-                caller.store(count, &length.to_ne_bytes()).map(|()| 1)?
+        let (message, flags) = match caller.0.number {
+            libc::SYS_sendto => {
+                let parts = vec![[caller.word(1), caller.word(2)]];
+                (Message { name: (caller.word(4), caller.int(5)), parts }, caller.int(3))
             }
+            libc::SYS_sendmsg => (Message::at(caller, caller.word(1))?, caller.int(2)),
+            // It may send fewer than it is given.
+            _ if caller.int(2) == 0 => return Ok(DONE),
+            _ => (Message::at(caller, caller.word(1))?, caller.int(3)),
         };
-        Ok(Answer::Value(sent as i64))
-    }
-
-    fn send_one(
-        &self,
-        caller: &Caller,
-        held: &Held,
-        message: &Message,
-        files: &Files,
-    ) -> Result<usize> {
         let content = message.content(caller)?;
         let address = match message.name {
             (0, _) if held.kind == Kind::Udp => {
@@ -129,11 +115,11 @@ impl Sockets {
         };
         match (held.kind, address) {
             (Kind::Udp, Address::Internet(to)) => {
-                self.send_udp(held, &content, as_the_kernel_reads(to))
+                sent(caller, self.send_udp(held, &content, as_the_kernel_reads(to))?)
             }
             (Kind::UnixDatagram, Address::Unix(name)) => {
-                let peer = self.names.peer(caller, &name, files)?;
-                net::sendto(datagram_socket(AddressFamily::UNIX)?, &content, NOW, &peer.address)
+                let waits = blocks(&held.socket)? && flags & libc::MSG_DONTWAIT == 0;
+                send_unix(*caller, content, self.names.peer(caller, &name, files)?, waits)
             }
             _ => Err(Errno::AFNOSUPPORT),
         }
@@ -153,6 +139,10 @@ impl Sockets {
         self.require_unshared(to.port())?;
         let twin = datagram_socket(sockopt::socket_domain(socket)?)?;
         crate::sys::broker::bind_to_loopback_device(&twin)?;
+        if let Ok(only) = sockopt::ipv6_v6only(socket) {
+            sockopt::set_ipv6_v6only(&twin, only)?;
+        }
+        sockopt::set_socket_reuseport(&twin, sockopt::socket_reuseport(socket)?)?;
         let shares = sockopt::socket_reuseaddr(socket)?;
         sockopt::set_socket_reuseaddr(&twin, true)?;
         sockopt::set_socket_reuseaddr(socket, true)?;
@@ -184,6 +174,27 @@ impl Sockets {
         let vetted = self.table.all_of(Kind::Udp).into_iter().filter(|held| held.is_vetted);
         vetted.flat_map(|held| Place::of(&held.socket))
     }
+}
+
+fn send_unix(caller: Caller, content: Vec<u8>, peer: Peer, waits: bool) -> Result<Answer> {
+    let socket = datagram_socket(AddressFamily::UNIX)?;
+    Answer::now_or_later(move || {
+        let peer = &peer;
+        match net::sendto(&socket, &content, NOW, &peer.address) {
+            // The receiver's queue is full.
+            Err(Errno::AGAIN) if waits => Ok(None),
+            length => sent(&caller, length?).map(Some),
+        }
+    })
+}
+
+/// The call's result, once one datagram has gone.
+fn sent(caller: &Caller, length: usize) -> Result<Answer> {
+    if caller.0.number != libc::SYS_sendmmsg {
+        return Ok(Answer::Value(length as i64));
+    }
+    let count = caller.word(1).wrapping_add(size_of::<libc::msghdr>() as u64);
+    caller.store(count, &(length as u32).to_ne_bytes()).map(|()| Answer::Value(1))
 }
 
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];

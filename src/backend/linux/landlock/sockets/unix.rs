@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, SocketAddrUnix};
 
-use super::super::broker::{Answer, DONE, OnSignal, PAUSE};
+use super::super::broker::{Answer, DONE};
 use super::super::caller::Caller;
 use super::super::files::resolve::{Node, handle, split};
 use super::super::files::writable::Change;
@@ -111,7 +111,7 @@ impl Names {
 
 pub(super) fn connect(table: Table, held: Held, peer: Peer) -> Result<Answer> {
     let waits = blocks(&held.socket)?;
-    let attempt = move || {
+    Answer::now_or_later(move || {
         let peer = &peer;
         match start_connecting(&held.socket, &peer.address) {
             // The server's backlog is full.
@@ -119,11 +119,5 @@ pub(super) fn connect(table: Table, held: Held, peer: Peer) -> Result<Answer> {
             Ok(()) if !held.is_datagram() => Ok(Some(DONE)).inspect(|_| table.release(&held)),
             outcome => outcome.map(|()| Some(DONE)),
         }
-    };
-    let at_once = attempt()?;
-    let after_a_pause = move || {
-        std::thread::sleep(PAUSE);
-        attempt()
-    };
-    Ok(at_once.unwrap_or(Answer::Later(Box::new(after_a_pause), OnSignal::Interrupt)))
+    })
 }
