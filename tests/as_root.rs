@@ -54,6 +54,9 @@ fn root_cannot_change_the_kernel_or_its_devices(project: &Project) {
         contained(project, &format!("exec 3>> {file}"));
     }
     contained(project, "chmod 666 /dev/null");
+    project.global_config("jail: {filesystem: {devices: [/dev/kmsg]}}");
+    project.jailed("test -c /dev/kmsg").ok();
+    contained(project, "chmod --reference /dev/kmsg /dev/kmsg");
     contained(project, "chmod 444 /proc/version");
     contained(project, "chmod 755 /usr/bin/env");
 }

@@ -29,8 +29,8 @@ pub(super) struct Rendering<'a> {
 /// How much of a layout bubblewrap mounts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Share {
-    /// Everything but the covers past this many.
-    UpToCovers(usize),
+    /// For an init that may not mount. If a covered path goes meanwhile, bubblewrap makes it anew.
+    Everything,
     /// Nothing inside a grant, where another jail could put a link in the way. Inner grants wait
     /// in the vault for the init, which follows no link.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
@@ -99,16 +99,20 @@ pub(super) fn render(layout: &Layout, share: Share) -> Rendering<'_> {
         }
     }
 
-    let most_covers = if let Share::UpToCovers(most) = share { most } else { 0 };
-    let (first, rest) = layout.covers.split_at(most_covers.min(layout.covers.len()));
     let mut views = BTreeSet::new();
-    for cover in first {
-        let made = rendering.cover(layout, cover, &mut views).is_some();
+    for cover in &layout.covers {
+        let made =
+            share == Share::Everything && rendering.cover(layout, cover, &mut views).is_some();
         if !made || cover.kind != CoverKind::Pinned {
             rendering.left_to_init.push(cover.clone());
         }
     }
-    rendering.left_to_init.extend_from_slice(rest);
+    if share == Share::Outermost {
+        // A device can be written through a read-only mount, but not changed.
+        let devices = layout.grants.iter().filter(|grant| grant.kind == GrantKind::Device);
+        let seal = |grant: &Grant| Cover { path: grant.target.clone(), kind: CoverKind::ReadOnly };
+        rendering.left_to_init.extend(devices.map(seal));
+    }
     if !views.is_empty() {
         rendering.closed_folder(Path::new(VAULT));
     }

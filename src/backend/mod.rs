@@ -88,7 +88,7 @@ impl Backend {
         if self == Self::Seatbelt {
             return seatbelt::render(policy, plan);
         }
-        let everything = bwrap_arguments::Share::UpToCovers(usize::MAX);
+        let everything = bwrap_arguments::Share::Everything;
         Ok(bwrap_arguments::render(&plan.layout, everything).to_text())
     }
 
@@ -112,7 +112,13 @@ impl Backend {
         let mut init = match (self, early.or_else(|| self.start_early(program))) {
             (_, Some(init)) => init?,
             #[cfg(target_os = "linux")]
-            (Self::Bwrap, None) => linux::bwrap::start(program, plan, &mut setup.layout)?,
+            (Self::Bwrap, None) => {
+                setup.processors = protocol::Processors::of_caller();
+                let mut init = linux::bwrap::build(program, plan, &setup, streams)?;
+                init.ends_launcher = ends_launcher;
+                let doorway = Some(init.doorway()?);
+                return Ok(Built { backend: self, init, doorway, moved: None });
+            }
             _ => {
                 return Err(Error::Unenforceable {
                     what: format!("a jail with the {self} backend on this operating system"),
@@ -128,16 +134,14 @@ impl Backend {
         #[cfg(target_os = "linux")]
         {
             setup.processors = protocol::Processors::of_caller();
-            if self != Self::Bwrap {
-                setup.processors.bring_here(init.pid());
-            }
+            setup.processors.bring_here(init.pid());
         }
         init.ends_launcher = ends_launcher;
         let answer = init.set_up(&setup, streams)?;
         let doorway = match self {
             // The next backend would do no better with the rest, so the command need not wait.
             Self::Namespaces if ends_launcher => None,
-            Self::Namespaces | Self::Bwrap => Some(init.doorway()?),
+            Self::Namespaces => Some(init.doorway()?),
             _ => Some(answer),
         };
         Ok(Built { backend: self, init, doorway, moved })

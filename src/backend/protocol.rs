@@ -10,7 +10,7 @@ use crate::process::protocol::ProcessLimits;
 
 /// The first message. Its first descriptor is the channel for commands; any others are files
 /// that commands may open again as `/dev/stdout` and the like.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub layout: Layout,
     pub limits: ProcessLimits,
@@ -20,7 +20,7 @@ pub(crate) struct Setup {
 }
 
 /// Where the user lets commands run. The init's own affinity is narrower while it starts.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Processors(pub Vec<usize>);
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -64,7 +64,11 @@ impl Stream {
 }
 
 pub(super) fn standard_streams_that_are_files() -> Vec<BorrowedFd<'static>> {
-    let is_file = |stream: &BorrowedFd<'_>| type_of(stream).is_ok_and(FileType::is_file);
+    let is_file = |stream: &BorrowedFd<'_>| match type_of(stream) {
+        Ok(FileType::RegularFile | FileType::Fifo) => true,
+        Ok(FileType::CharacterDevice) => !rustix::termios::isatty(stream),
+        _ => false,
+    };
     standard_streams().into_iter().filter(is_file).collect()
 }
 

@@ -114,12 +114,15 @@ pub(crate) fn with_blocked<T>(signal: Signal, action: impl FnOnce() -> T) -> T {
     result
 }
 
-/// In a child about to `exec`: undoes Rust's ignoring of `SIGPIPE`, and unblocks everything.
+/// In a child about to `exec`: undoes Rust's ignoring of `SIGPIPE` and a host program's of
+/// `SIGCHLD`, which would lose exit statuses, and unblocks everything.
 ///
 /// Other ignored signals stay ignored, as `nohup` needs. Nobody can address the child yet but
 /// through its new process group, so no inherited handler gets to run.
 pub(super) fn reset_for_exec() {
-    // SAFETY: the default action has no handler.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    for signal in [libc::SIGPIPE, libc::SIGCHLD] {
+        // SAFETY: the default action has no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
     let _ = SigSet::empty().thread_set_mask();
 }

@@ -88,6 +88,13 @@ fn host_sockets_are_closed(project: &Project) {
         let _listener = UnixListener::bind(&path).unwrap();
         project.contained(&connect(path.to_str().unwrap()));
     }
+    let folder = project.write("denied/file", "").with_file_name("socket");
+    let _listener = UnixListener::bind(&folder).unwrap();
+    project.global_config(&format!(
+        "jail: {{filesystem: {{{}: [denied]}}}}",
+        project.strongest_deny()
+    ));
+    project.contained(&connect("denied/socket"));
 }
 
 fn the_jails_own_sockets_and_shared_memory_work(project: &Project) {
@@ -181,6 +188,16 @@ fn a_redirected_stream_can_be_opened_again(project: &Project) {
     let mut run = project.run(&["-c", "cat /dev/stdin > /dev/stderr"]);
     run.stdin(File::open(&input).unwrap()).stderr(File::create(&log).unwrap()).outcome().ok();
     assert_eq!(project.read(&log), "given\n");
+
+    let again = "test -w /dev/stdout && cat /dev/stdin > /dev/stdout && echo again > /dev/stdout";
+    let run = format!(
+        "{} run --backend {} -c '{again}'",
+        crate::rig::binary().display(),
+        project.backend
+    );
+    project.unjailed(&format!("{run} >/dev/null && {run} >/dev/zero && {run} >../log")).ok();
+    let fifo = format!("mkfifo ../fifo; cat ../fifo & {run} >../fifo; wait");
+    project.unjailed(&fifo).prints("again");
 }
 
 fn a_folder_as_stdin_is_refused(project: &Project) {

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Seek};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,6 +14,7 @@ use crate::Error;
 use crate::backend::bwrap_arguments::{Argument, Rendering, Share, render};
 use crate::backend::init::{Init, Start};
 use crate::backend::kernel::restricts_user_namespaces;
+use crate::backend::protocol::Setup;
 use crate::error::Step;
 use crate::plan::Plan;
 use crate::plan::content::Content;
@@ -25,9 +26,6 @@ pub(in crate::backend) const ROLE: &str = "bwrap";
 /// `PATH` is not searched, since a jail may be able to write a folder on it.
 const PLACES: [&str; 4] =
     ["/usr/bin/bwrap", "/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
-
-/// bubblewrap's time grows with the square of its mounts, so the init makes those past this many.
-const MOST_COVERS: usize = 64;
 
 /// Before this version, bubblewrap follows a link on the way to a mount point, also to the host.
 const FOLLOWS_NO_LINKS: [u32; 2] = [0, 12];
@@ -43,14 +41,38 @@ fn find(plan: &Plan) -> Result<&'static Path, Error> {
     })
 }
 
+/// Gives an init that has been set up. Wherever it may mount, it does all that lies inside a grant.
+pub(in crate::backend) fn build(
+    program: &Path,
+    plan: &Plan,
+    setup: &Setup,
+    streams: &[BorrowedFd<'_>],
+) -> Result<Init, Error> {
+    let bwrap = find(plan)?;
+    let attempt = |share| {
+        let mut setup = setup.clone();
+        let mut init = start(bwrap, program, plan, &mut setup.layout, share)?;
+        init.set_up(&setup, streams).map(|_| init)
+    };
+    let follows_no_links = || version(bwrap) >= Some(FOLLOWS_NO_LINKS);
+    // Ubuntu's AppArmor profile for bubblewrap leaves the init no capability to mount with.
+    if restricts_user_namespaces() && follows_no_links() {
+        return attempt(Share::Everything);
+    }
+    match attempt(Share::Outermost) {
+        Err(Error::Unenforceable { .. }) if follows_no_links() => attempt(Share::Everything),
+        built => built,
+    }
+}
+
 /// Leaves in `layout` the covers that the init should check or make itself.
-pub(in crate::backend) fn start(
+fn start(
+    bwrap: &Path,
     init: &Path,
     plan: &Plan,
     layout: &mut Layout,
+    share: Share,
 ) -> Result<Init, Error> {
-    let bwrap = find(plan)?;
-    let share = share_of(bwrap, plan, layout);
     let Rendering { mut lines, left_to_init } = render(layout, share);
     if let Some(libraries) = libraries(plan, layout, share) {
         let words = ["--setenv".into(), "LD_LIBRARY_PATH".into(), libraries];
@@ -79,20 +101,6 @@ pub(in crate::backend) fn start(
         ..Start::new("", bwrap)
     };
     start.spawn().step(|| format!("start {}", bwrap.display()))
-}
-
-fn share_of(bwrap: &Path, plan: &Plan, layout: &Layout) -> Share {
-    if version(bwrap) < Some(FOLLOWS_NO_LINKS) {
-        return Share::Outermost;
-    }
-    // Ubuntu's AppArmor profile for bubblewrap leaves the init no capability to mount with.
-    if restricts_user_namespaces() {
-        return Share::UpToCovers(usize::MAX);
-    }
-    // Libraries of an inner grant are safe to load only while it waits in the vault.
-    let usual = Share::UpToCovers(MOST_COVERS);
-    let is_enough = libraries(plan, layout, usual) == libraries(plan, layout, Share::Outermost);
-    if is_enough { usual } else { Share::Outermost }
 }
 
 fn version(bwrap: &Path) -> Option<[u32; 2]> {

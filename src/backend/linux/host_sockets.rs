@@ -30,7 +30,10 @@ pub(in crate::backend) fn cover(layout: &mut Layout) -> io::Result<()> {
 
     let is_open = |path: &Path| {
         let grant = layout.grant_above(path).map(|grant| grant.kind);
+        let hides =
+            |cover: &Cover| cover.kind == CoverKind::Hidden && path.starts_with(&cover.path);
         matches!(grant, Some(GrantKind::ReadOnly | GrantKind::ReadWrite))
+            && !layout.covers.iter().any(hides)
             && path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
     };
     let open = addresses

@@ -64,6 +64,8 @@ impl Rules {
         rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
         rules.allow(Path::new("/proc"), READ | CHANGE)?;
         rules.allow(Path::new("/dev"), DEVICE)?;
+        // As a stream it lies in the host's `/dev`, and any command may be given it.
+        rules.allow(Path::new("/dev/null"), DEVICE)?;
         rules.allow(Path::new("/dev/shm"), WRITE)?;
         for grant in &layout.grants {
             rules.allow(&grant.target, rights_of(grant.kind))?;

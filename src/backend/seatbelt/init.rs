@@ -45,7 +45,8 @@ pub(super) struct Brief {
 }
 
 pub(in crate::backend) fn run(launcher: &Channel) -> io::Result<()> {
-    SigSet::from(Signal::SIGPIPE).thread_block()?;
+    // It must outlive the commands, also after a `pkill` that was meant for the launcher.
+    SigSet::all().thread_block()?;
     let brief: Brief = launcher.receive()?;
     let (setup, descriptors) = launcher.receive_with::<Setup>()?;
     let [commands] = exactly(descriptors)?;
@@ -86,6 +87,8 @@ fn start_supervisor(brief: &Brief, setup: &Setup, commands: &OwnedFd) -> Result<
     })?;
     #[cfg(target_os = "macos")]
     if !tree::marked(getpid()).contains(&supervisor.pid()) {
+        // It is serving already, and would not end by itself.
+        crate::sys::process::kill(supervisor.pid().as_raw_pid(), libc::SIGKILL);
         return Err(unsupported(
             "the end of the jail's processes: they cannot be told from others",
         ));
