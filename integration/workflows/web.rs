@@ -42,7 +42,7 @@ fn vite_serves_the_host_and_builds(project: &Project) {
     project.unjailed(&fetch).prints("title = \"second\";");
     drop(server);
 
-    assert!(work(project, "npx vite build >&2; cat dist/assets/*.js").contains("title=\"second\""));
+    assert!(work(project, "npx vite build >&2; cat dist/assets/*.js").contains("title=`second`"));
 }
 
 /// Chromium's own sandbox needs user namespaces, which a jail refuses.
