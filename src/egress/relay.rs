@@ -5,11 +5,12 @@ use std::pin::pin;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 
 use super::eager::Eager;
+use super::http::Stream;
 use super::lock;
 
 /// A read that fills this much is the start of a bulk transfer.
@@ -123,6 +124,32 @@ impl Relay {
             }
         }
     }
+}
+
+/// Like [`Relay::carry`], for streams that are more than a socket.
+pub(super) async fn join(inside: impl Stream, outside: impl Stream, sending: Sending) {
+    async fn one_way(
+        mut from: impl AsyncRead + Unpin,
+        mut to: impl AsyncWrite + Unpin,
+    ) -> io::Result<()> {
+        tokio::io::copy(&mut from, &mut to).await?;
+        to.shutdown().await
+    }
+    let ((inside_read, inside_write), (outside_read, outside_write)) =
+        (split(inside), split(outside));
+    let mut out = pin!(async {
+        let _sending = sending;
+        one_way(inside_read, outside_write).await
+    });
+    let mut back = pin!(one_way(outside_read, inside_write));
+    let _ = tokio::select! {
+        sent = &mut out => if sent.is_ok() { back.await } else { sent },
+        // A client that has left cannot be answered, but what it wrote is still passed on.
+        answered = &mut back => match answered {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause),
+            _ => out.await,
+        },
+    };
 }
 
 /// Gives the result if it is ready now.

@@ -33,6 +33,7 @@ use super::failure::Failure;
 use super::gate::{Gate, Lane};
 use super::lock;
 use super::read_ahead::ReadAhead;
+use super::relay;
 use super::tunnel::Tunnel;
 use crate::policy::network::Target;
 use batched::Batched;
@@ -143,14 +144,14 @@ impl Session {
             }
         }
 
+        let sending = self.gate.relay.sending();
         activity.stop_sending();
         let sequel = lock(&self.sequel).take();
         match sequel {
             Some((client, Sequel::Tunnel(tunnel))) => return Ok(Some((client, tunnel))),
             Some((client, Sequel::Upgrade(upstream))) => {
-                let (mut client, mut upstream) =
-                    (TokioIo::new(client.await?), TokioIo::new(upstream.await?));
-                let _ = tokio::io::copy_bidirectional(&mut client, &mut upstream).await;
+                let (client, upstream) = (client.await?, upstream.await?);
+                Box::pin(relay::join(TokioIo::new(client), TokioIo::new(upstream), sending)).await;
             }
             None => {}
         }

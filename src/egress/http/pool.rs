@@ -79,9 +79,14 @@ impl Pool {
 #[derive(Default)]
 pub(super) struct Links {
     own: Pool,
-    /// Held while dialling, so that a burst of streams shares one new connection. It tells whether
-    /// the origin turned out to speak only HTTP/1.1.
-    only_http1: tokio::sync::Mutex<bool>,
+    /// Held while dialling, so that a burst of streams shares one new connection, or its failure.
+    dialled: tokio::sync::Mutex<Dialled>,
+}
+
+#[derive(Default)]
+struct Dialled {
+    speaks_only_http1: bool,
+    failure: Option<(Instant, io::ErrorKind, String)>,
 }
 
 impl Session {
@@ -116,19 +121,30 @@ impl Session {
     ) -> Result<Link, Failure> {
         let mut turn = None;
         if http2 {
-            turn = Some(self.links.only_http1.lock().await).filter(|only_http1| !**only_http1);
+            let asked = Instant::now();
+            let dialled = self.links.dialled.lock().await;
+            if let Some((_, kind, text)) = dialled.failure.as_ref().filter(|it| it.0 > asked) {
+                return Err(Failure::Upstream(io::Error::new(*kind, text.clone())));
+            }
+            turn = Some(dialled).filter(|dialled| !dialled.speaks_only_http1);
         }
         if let Some(link) = self.links.own.take(origin, turn.is_some()) {
             return Ok(link);
         }
         let link = match self.gate.pool.hand_over(origin, turn.is_some()) {
             Some(link) => link,
-            None => Box::pin(Link::dial(&self.gate, origin, attempt, turn.is_some())).await?,
+            None => {
+                let link = Box::pin(Link::dial(&self.gate, origin, attempt, turn.is_some())).await;
+                if let (Err(Failure::Upstream(cause)), Some(dialled)) = (&link, &mut turn) {
+                    dialled.failure = Some((Instant::now(), cause.kind(), cause.to_string()));
+                }
+                link?
+            }
         };
         if let Some(shared) = link.share() {
             self.links.own.put(shared);
-        } else if let Some(only_http1) = &mut turn {
-            **only_http1 = true;
+        } else if let Some(dialled) = &mut turn {
+            dialled.speaks_only_http1 = true;
         }
         Ok(link)
     }

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
+
 /// What kind of place an IP address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AddressClass {
@@ -84,4 +86,12 @@ pub(super) fn unwrapped(address: IpAddr) -> IpAddr {
         [0x2001, 0, .., high, low] => v4(!high, !low),
         _ => address,
     }
+}
+
+/// Whether [`unwrapped`] changes some address of the range.
+pub(super) fn holds_wrapped(range: IpNet) -> bool {
+    let starts = [[0x64, 0xff9b, 0], [0x64, 0xff9b, 1], [0x2002, 0, 0], [0x2001, 0, 0]];
+    let starts = starts.map(|[a, b, c]| IpAddr::from([a, b, c, 0, 0, 0, 0, 0]));
+    unwrapped(range.network()).is_ipv4() && range.addr().is_ipv6()
+        || starts.iter().any(|start| range.contains(start))
 }

@@ -224,9 +224,11 @@ impl NetworkPolicy {
             let rules = self.winning_rules(host, target.port).into_iter();
             rules.filter(|rule| rule.value.host.hosts != Hosts::Any)
         };
-        let open = |rule: &Sourced<Rule>| rule.value.leaves_open(target.port);
-        let unaffected = named(&target.host).next().is_some() || named(answer).any(open);
-        named(answer).next().filter(|_| !unaffected)
+        let is_open = || {
+            self.port_refusal(answer, target.port).is_none()
+                && self.request_rules(answer, target.port).is_empty()
+        };
+        named(answer).next().filter(|_| named(&target.host).next().is_none() && !is_open())
     }
 
     /// The rules of the most specific pattern that matches.

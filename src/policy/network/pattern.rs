@@ -155,6 +155,10 @@ impl Hosts {
         }
     }
 
+    pub(super) fn range(&self) -> Option<IpNet> {
+        if let Self::Range(range) = self { Some(*range) } else { None }
+    }
+
     pub(super) fn is_name(&self) -> bool {
         matches!(self, Self::Domain(_) | Self::Exact(_))
     }

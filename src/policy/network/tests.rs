@@ -316,12 +316,21 @@ fn no_name_hides_a_loosened_rule() {
 }
 
 #[test]
+fn a_second_rule_does_not_lift_the_one_on_an_address() {
+    connections("rule=203.0.113.1;ro rule=203.0.113.1;443", "!a.com>203.0.113.1");
+    let base = "rule=203.0.113.1;ro";
+    for range in ["64:ff9b::/96", "2002:cb00::/24", "2000::/3"] {
+        assert_ne!(policy(&format!("{base} rule={range};full")).widenings(&policy(base)), []);
+    }
+}
+
+#[test]
 fn an_exclusion_is_a_widening_with_no_rule_too() {
     assert_eq!(policy("exclude=a.com").widenings(&policy("")).len(), 1);
 }
 
 #[rustfmt::skip]
-const WORDS: [&str; 34] = [
+const WORDS: [&str; 38] = [
     "allow=", "allow=*", "allow=a.com", "allow==x.a.com", "allow=a.com:22", "allow=*:443",
     "allow=localhost", "allow=10.0.0.0/8", "allow=203.0.113.1", "allow=198.51.100.1",
     "allow=0.0.0.0/0", "deny=*", "deny=*:22", "deny=x.a.com", "deny=203.0.113.0/24",
@@ -329,7 +338,8 @@ const WORDS: [&str; 34] = [
     "rule=a.com;443", "rule=a.com;POST/x/*", "rule=x.a.com;full", "rule=x.a.com;POST/x/**",
     "rule=a.com:22;full", "rule=203.0.113.1;ro", "rule=localhost;ro", "rule=b.com;full",
     "rule=203.0.113.0/24;443", "deny=127.0.0.1", "deny=0.0.0.0/0", "rule=127.0.0.1;ro",
-    "rule=198.51.100.1;full",
+    "rule=198.51.100.1;full", "rule=203.0.113.1;443", "rule=203.0.113.1;full",
+    "rule=64:ff9b::/96;full", "rule=2002::/16;ro",
 ];
 
 proptest! {
@@ -352,7 +362,8 @@ proptest! {
             return Ok(());
         }
         let answers = ["192.0.2.1", "203.0.113.1", "10.0.0.1", "127.0.0.1", "198.51.100.1"];
-        let hosts = ["a.com", "x.a.com", "y.x.a.com", "b.com", "c.com", "localhost"];
+        let hosts = ["a.com", "x.a.com", "y.x.a.com", "b.com", "c.com", "localhost",
+            "[64:ff9b::cb00:7101]", "[2002:cb00:7101::]"];
         for host in hosts.iter().chain(&answers) {
             for target in [22, 80, 443].map(|port| target(&format!("{host}:{port}"))) {
                 let named = target.host.name().is_some() && !target.host.is_loopback();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 
+use super::address::holds_wrapped;
 use super::pattern::Hosts;
 use super::{Host, HostPattern, NetworkPolicy, Rule};
 use crate::policy::{Origin, Sourced};
@@ -142,9 +143,16 @@ impl NetworkPolicy {
         hosts.extend(Host::parse("localhost"));
         hosts.sort_by_cached_key(Host::to_string);
         let sizes = [hosts.len(), ports.len(), methods.len(), patterns.len() + rules().count()];
+        let origin = &self.rules.first().unwrap_or(&base.rules[0]).origin;
         if sizes.into_iter().fold(1, usize::saturating_mul) > MOST_STEPS {
             let words = "changes the rules, which are too many to compare".into();
-            return found.push(note(words, &self.rules.first().unwrap_or(&base.rules[0]).origin));
+            return found.push(note(words, origin));
+        }
+        // Such ranges cross inside each other, where no sample lies.
+        let ranges = || rules().filter_map(|rule| rule.host.hosts.range());
+        if ranges().any(|it| it.addr().is_ipv4()) && ranges().any(holds_wrapped) {
+            let words = "changes rules on IPv4 addresses and on IPv6 ones that stand for them";
+            return found.push(note(words.into(), origin));
         }
 
         for (host, &port) in hosts.iter().flat_map(|host| ports.iter().map(move |p| (host, p))) {

@@ -11,7 +11,8 @@ crate::on_every_backend!(
     a_half_close_is_passed_on,
     the_server_may_speak_first,
     a_reset_is_not_mistaken_for_the_end,
-    the_last_bytes_are_delivered_after_the_command_exits
+    the_last_bytes_are_delivered_after_the_command_exits,
+    the_last_bytes_of_an_upgraded_connection_are_delivered,
 );
 crate::on_namespace_backends!(
     a_slow_connection_does_not_block_its_thread,
@@ -201,4 +202,29 @@ fn the_last_bytes_are_delivered_after_the_command_exits(project: &Project) {
             std::fs::read_to_string(&counts).is_ok_and(|c| c.contains("6000000"))
         });
     }
+}
+
+fn the_last_bytes_of_an_upgraded_connection_are_delivered(project: &Project) {
+    let server = Server::start(
+        r#"python3 -c '
+import os, socket
+listener = socket.create_server(("", int(os.environ["PORT"])))
+while True:
+    with listener.accept()[0] as client:
+        if client.recv(9999):
+            client.send(b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+            print("got", len(client.makefile("rb").read()), flush=True)
+'"#,
+    );
+    let program = r#"
+import os, socket, sys
+s = socket.create_connection(("allowed.test", int(sys.argv[1])))
+s.send(b"GET / HTTP/1.1\r\nHost: allowed.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+s.recv(9999); s.sendall(bytes(3_000_000)); os._exit(0)
+"#;
+    let script = format!("{} {}", python(project, program), server.port);
+    (0..6).for_each(|_| _ = project.jailed(&script).ok());
+    let counts = || hosts::logged(&format!("{}.log", server.port), "got");
+    eventually("every connection has ended", || counts().len() == 6);
+    assert_eq!(counts(), ["got 3000000"; 6]);
 }

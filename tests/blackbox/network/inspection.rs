@@ -19,6 +19,7 @@ crate::on_every_backend!(
     a_websocket_needs_leave_for_its_get_too,
     stalled_streams_do_not_stop_the_others,
     a_kept_connection_does_not_hold_a_server_with_one_thread,
+    streams_share_a_failed_connection,
     the_launchers_own_roots_count,
     a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
 );
@@ -193,6 +194,15 @@ setTimeout(() => get().on("end", () => process.exit(0)).resume(), 1000);"#;
         .run(&["--timeout", "60s", "node", "-e", program, &format!("/files/{name}")])
         .outcome()
         .ok();
+}
+
+fn streams_share_a_failed_connection(project: &Project) {
+    network(project, RULED);
+    let server = Server::start("socat TCP-LISTEN:$PORT,fork 'SYSTEM:echo >>$PORT.dials; sleep 1'");
+    let fetch = format!("curl -sZ 'https://api.test:{}/[1-20]' | grep -c vis-jail", server.port);
+    assert_eq!(project.jailed(&fetch).ok(), "20");
+    let dials = std::fs::read(hosts::path(&format!("{}.dials", server.port))).unwrap();
+    assert!(dials.len() < 10, "{dials:?}");
 }
 
 fn a_kept_connection_does_not_hold_a_server_with_one_thread(project: &Project) {
