@@ -3,7 +3,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
 use super::hosts::restricted;
 use super::{project, python};
@@ -158,20 +157,38 @@ print(libc.syscall({}, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0
 }
 
 #[test]
-fn a_command_that_holds_the_broker_up_is_still_timed_out() {
+fn a_timeout_needs_no_broker() {
+    let project = project();
+    let script = "echo $(cut -d' ' -f4 /proc/$PPID/stat) /proc/$$; exec sleep 600";
+    let arguments = ["run", "--backend", "landlock", "--timeout", "5s", "-c", script];
+    let mut jail = restricted(&project, "ubuntu-24.04", &arguments);
+    let mut jail = Background::start(jail.stdout(Stdio::piped()));
+    let line = BufReader::new(jail.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (init, command) = line.split_once(' ').unwrap();
+    project.unjailed(&format!("kill -STOP {init}")).ok();
+    eventually("the command is killed", || std::fs::metadata(command).is_err());
+    project.unjailed(&format!("kill -CONT {init}")).ok();
+    assert_eq!(jail.0.wait().unwrap().code(), Some(124));
+}
+
+#[test]
+fn a_call_that_waits_holds_nothing_else_up() {
     let project = project();
     project.write("leased", "");
-    // The broker's `open` waits for the lease, which the kernel breaks only after 45 s.
     let program = r#"
 signal.signal(signal.SIGIO, signal.SIG_IGN)
-fcntl.fcntl(os.open("leased", os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)
-print("leased", flush=True)
-open("leased", "w").write("the lease ran out")"#;
-    let script = python(&project, program);
-    let arguments = ["run", "--backend", "landlock", "--timeout", "5s", "-c", &script];
-    let began = Instant::now();
-    restricted(&project, "ubuntu-24.04", &arguments).outcome().exits(124).prints("leased");
-    assert!(began.elapsed() < Duration::from_secs(40));
+leased = os.open("leased", os.O_RDONLY); fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+if not (child := os.fork()):
+    os.close(leased)
+    writer = threading.Thread(target=lambda: open("leased", "w").write("late")); writer.start(); writer.join()
+    os._exit(0)
+while fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_UNLCK: time.sleep(0.01)
+os.mkdir("meanwhile")
+os.kill(child, signal.SIGSTOP); os.waitpid(child, os.WUNTRACED); os.kill(child, signal.SIGCONT)
+os.close(leased); os.wait()"#;
+    // The kernel breaks a lease after 45 s.
+    project.jailed_with(&["--timeout", "40s"], &python(&project, program)).ok();
+    assert_eq!(project.read("leased"), "late");
 }
 
 #[test]

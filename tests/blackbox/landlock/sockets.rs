@@ -92,6 +92,34 @@ near.send(b"a"); near.send(b"b"); assert far.recv(9) == b"a""#;
 }
 
 #[test]
+fn socket_options_act_as_they_do_outside() {
+    let project = project();
+    let program = r#"
+def brief(*kind):
+    s = socket.socket(*kind); s.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, 200_000))
+    return s
+def until_refused(attempt):
+    try:
+        while True: attempt()
+    except OSError as error: print(errno.errorcode[error.errno])
+full = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); full.bind(f"full{sys.argv[1]}")
+until_refused(lambda: brief(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"x", full.getsockname()))
+server, clients = socket.create_server(("127.0.0.1", 0), backlog=0), []
+server.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, 100)
+until_refused(lambda: (clients.append(brief()), clients[-1].connect(server.getsockname())))
+print(len(clients) > 1)
+def sharing(port):
+    s = socket.socket(type=socket.SOCK_DGRAM); s.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    s.bind(("127.0.0.1", port)); s.settimeout(20); return s
+with sharing(0) as first: address = first.getsockname()
+second = sharing(address[1])
+for _ in range(20): socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", address); second.recv(1)"#;
+    let (script, expected) = (python(&project, program), "EAGAIN\nEINPROGRESS\nTrue");
+    assert_eq!(project.jailed_with(&["--timeout", "60s"], &format!("{script} 1")).ok(), expected);
+    assert_eq!(project.unjailed(&format!("{script} 2")).ok(), expected);
+}
+
+#[test]
 fn no_connection_reaches_the_host() {
     let project = project();
     let tcp = TcpListener::bind("[::]:0").unwrap();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, Result};
 
-use super::caller::Caller;
+use super::caller::{Caller, Facts};
 use super::files::{self, Files};
 use super::ipc::{self, Ipc};
 use super::liaison::{Launcher, Question};
@@ -156,7 +156,13 @@ fn persist(
         let status = caller.status()?;
         let pending = |set| Ok::<_, Errno>(status.number(set, 16)? & !status.number("SigBlk", 16)?);
         let shared = pending("ShdPnd")? != 0;
-        let is_certain = pending("SigPnd")? != 0 || shared && status.id("Threads")? == 1;
+        // Another thread has taken a signal to stop, and the process waits for this one.
+        let is_stopping = || {
+            let first = Facts::read(&format!("/proc/{}/status", status.id("Tgid")?))?;
+            Ok::<_, Errno>(first.word("State") == Some("T"))
+        };
+        let is_certain = pending("SigPnd")? != 0
+            || if status.id("Threads")? == 1 { shared } else { is_stopping()? };
         // A signal for the whole process that no other thread takes was meant for this one.
         unclaimed = if shared { unclaimed + 1 } else { 0 };
         if is_certain || unclaimed > 25 {

@@ -101,11 +101,14 @@ impl Facts {
         Ok(Self(text))
     }
 
-    pub(super) fn number(&self, name: &str, radix: u32) -> Result<u64> {
+    pub(super) fn word(&self, name: &str) -> Option<&str> {
         let mut lines = self.0.split(|&byte| byte == b'\n');
         let value = lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":"));
-        let value = value.and_then(|it| str::from_utf8(it).ok()?.split_whitespace().next());
-        value.and_then(|it| u64::from_str_radix(it, radix).ok()).ok_or(Errno::SRCH)
+        str::from_utf8(value?).ok()?.split_whitespace().next()
+    }
+
+    pub(super) fn number(&self, name: &str, radix: u32) -> Result<u64> {
+        self.word(name).and_then(|it| u64::from_str_radix(it, radix).ok()).ok_or(Errno::SRCH)
     }
 
     pub(super) fn id(&self, name: &str) -> Result<i32> {

@@ -126,10 +126,15 @@ fn hold_sockets(filter: &mut Filter) {
         (IPPROTO_IPV6, MCAST_JOIN_GROUP),
         (IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP),
     ];
-    let refuse = |(level, name): (c_int, c_int)| {
-        (vec![Is(1, level as u32), Is(2, name as u32)], Refuse(ENOPROTOOPT))
+    // They would undo the broker's mark on a server, and mean nothing on loopback.
+    let ignored = [(IPPROTO_IP, IP_TTL), (IPPROTO_IPV6, IPV6_UNICAST_HOPS)];
+    let answer = |errno| {
+        move |(level, name): (c_int, c_int)| {
+            (vec![Is(1, level as u32), Is(2, name as u32)], Refuse(errno))
+        }
     };
-    filter.set(&[SYS_setsockopt], &cases(refused.map(refuse), Allow));
+    let options = refused.map(answer(ENOPROTOOPT)).into_iter().chain(ignored.map(answer(0)));
+    filter.set(&[SYS_setsockopt], &cases(options, Allow));
 }
 
 fn hold_processes(filter: &mut Filter, processes: Processes, kill_pass: [u32; 2]) {

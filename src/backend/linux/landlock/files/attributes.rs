@@ -9,6 +9,7 @@ use rustix::io::{Errno, Result};
 
 use super::super::broker::{Answer, DONE};
 use super::super::caller::Caller;
+use super::open::past_any_lease;
 use super::request::{Attribute, Subject};
 use super::resolve::Node;
 use super::writable::Change;
@@ -30,7 +31,7 @@ impl Files {
         }
         let file = node.handle();
         match what {
-            Attribute::Length(length) => self.truncate(&node, length),
+            Attribute::Length(length) => return self.truncate(node, length),
             Attribute::Mode(_) if node.kind().is_symlink() => Err(Errno::OPNOTSUPP),
             Attribute::Mode(mode) if node.kind().is_dir() => {
                 rustix::fs::chmod(file, Mode::from_raw_mode(mode & 0o7777))
@@ -93,7 +94,7 @@ impl Files {
         Ok(has_no_name || self.terminals.is_own(node) || self.writable.permits(change, &path))
     }
 
-    fn truncate(&self, node: &Node, length: i64) -> Result<()> {
+    fn truncate(&self, node: Node, length: i64) -> Result<Answer> {
         let length = u64::try_from(length).or(Err(Errno::INVAL))?;
         match node.kind() {
             FileType::Directory => Err(Errno::ISDIR),
@@ -101,11 +102,8 @@ impl Files {
                 Err(Errno::FBIG)
             }
             FileType::RegularFile => {
-                let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-                rustix::fs::ftruncate(
-                    rustix::fs::open(node.handle(), flags, Mode::empty())?,
-                    length,
-                )
+                let cut = move |file| rustix::fs::ftruncate(file, length).map(|()| DONE);
+                past_any_lease(node, OFlags::WRONLY | OFlags::CLOEXEC, cut)
             }
             _ => Err(Errno::INVAL),
         }

@@ -86,7 +86,9 @@ impl Files {
         };
         let file = match node.kind() {
             FileType::RegularFile if is_writable(Change::Content) => {
-                rustix::fs::open(node.handle(), again, Mode::empty())?
+                let mode = node.stat.st_mode;
+                let answer = move |file| Ok(opened(file, flags, mode));
+                return past_any_lease(node, again, answer).map(Some);
             }
             FileType::Directory
                 if flags.contains(OFlags::TMPFILE) && is_writable(Change::Folder) =>
@@ -104,6 +106,24 @@ impl Files {
         };
         Ok(Some(opened(file, flags, node.stat.st_mode)))
     }
+}
+
+/// Opens a regular file. The wait for another process's lease on it does not hold up the broker.
+pub(super) fn past_any_lease(
+    node: Node,
+    flags: OFlags,
+    then: impl Fn(OwnedFd) -> Result<Answer> + Send + 'static,
+) -> Result<Answer> {
+    Answer::now_or_later(move || {
+        match rustix::fs::open(node.handle(), flags | OFlags::NONBLOCK, Mode::empty()) {
+            Err(Errno::WOULDBLOCK) if !flags.contains(OFlags::NONBLOCK) => Ok(None),
+            file => {
+                let file = file?;
+                rustix::fs::fcntl_setfl(&file, flags)?;
+                then(file).map(Some)
+            }
+        }
+    })
 }
 
 /// A program cannot be run while the broker has it open for writing.

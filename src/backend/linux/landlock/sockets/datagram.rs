@@ -16,7 +16,7 @@ use super::ports::Place;
 use super::table::{Held, Kind};
 use super::tcp::{DNS_PORT, as_the_kernel_reads, errno, is_name_server, local_address};
 use super::unix::Peer;
-use super::{Sockets, blocks};
+use super::{Sockets, blocks, patience};
 use crate::egress::Arrival;
 use crate::sys::notify;
 
@@ -47,7 +47,12 @@ impl Sockets {
             let free = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).and_then(|it| it.local_addr());
             address.set_port(free.map_err(errno)?.port());
         }
-        if !self.udp_places().any(|place| place.port() == address.port()) {
+        let is_own = || self.udp_places().any(|place| place.port() == address.port());
+        // The copy of a socket that has been closed would take its share of the datagrams.
+        if is_own() {
+            self.table.sweep(true);
+        }
+        if !is_own() {
             for loopback in LOOPBACKS {
                 match UdpSocket::bind((loopback, address.port())).map_err(errno) {
                     Ok(_) | Err(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT) => {}
@@ -118,7 +123,8 @@ impl Sockets {
                 sent(caller, self.send_udp(held, &content, as_the_kernel_reads(to))?)
             }
             (Kind::UnixDatagram, Address::Unix(name)) => {
-                let waits = blocks(&held.socket)? && flags & libc::MSG_DONTWAIT == 0;
+                let is_patient = patience(&held.socket)?;
+                let waits = move || is_patient() && flags & libc::MSG_DONTWAIT == 0;
                 send_unix(*caller, content, self.names.peer(caller, &name, files)?, waits)
             }
             _ => Err(Errno::AFNOSUPPORT),
@@ -176,13 +182,18 @@ impl Sockets {
     }
 }
 
-fn send_unix(caller: Caller, content: Vec<u8>, peer: Peer, waits: bool) -> Result<Answer> {
+fn send_unix(
+    caller: Caller,
+    content: Vec<u8>,
+    peer: Peer,
+    waits: impl Fn() -> bool + Send + 'static,
+) -> Result<Answer> {
     let socket = datagram_socket(AddressFamily::UNIX)?;
     Answer::now_or_later(move || {
         let peer = &peer;
         match net::sendto(&socket, &content, NOW, &peer.address) {
             // The receiver's queue is full.
-            Err(Errno::AGAIN) if waits => Ok(None),
+            Err(Errno::AGAIN) if waits() => Ok(None),
             length => sent(&caller, length?).map(Some),
         }
     })

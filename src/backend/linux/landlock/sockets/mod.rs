@@ -16,6 +16,7 @@ mod unix;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 use libc::*;
 use rustix::fs::OFlags;
@@ -242,6 +243,13 @@ fn type_and_flags(style: c_int) -> (SocketType, SocketFlags) {
 
 fn blocks(socket: &OwnedFd) -> Result<bool> {
     Ok(!rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK))
+}
+
+/// Gives a test of whether a call that begins now would still be waiting to send or to connect.
+fn patience(socket: &OwnedFd) -> Result<impl Fn() -> bool + use<>> {
+    let (began, blocks) = (Instant::now(), blocks(socket)?);
+    let limit = net::sockopt::socket_timeout(socket, net::sockopt::Timeout::Send)?;
+    Ok(move || blocks && limit.is_none_or(|limit| began.elapsed() < limit))
 }
 
 /// Starts to connect, and never waits.

@@ -12,7 +12,7 @@ use rustix::net::{self, sockopt};
 use super::super::broker::{Answer, DONE, OnSignal, PAUSE, SMALL_STACK};
 use super::super::liaison::Question;
 use super::table::{Held, Table};
-use super::{Sockets, blocks, stamp, start_connecting};
+use super::{Sockets, blocks, patience, stamp, start_connecting};
 use crate::egress::{Arrival, PROXY, stop_pacing};
 use crate::process::readable;
 
@@ -77,12 +77,19 @@ impl Sockets {
                 net::connect_unspec(&socket).and(Err(Errno::CONNREFUSED))
             }
             // The server's backlog is full.
-            None if waits => {
-                Ok(Answer::Later(Box::new(move || attempt(Some(PAUSE))), OnSignal::Interrupt))
-            }
             None => {
-                let thread = std::thread::Builder::new().stack_size(SMALL_STACK);
-                thread.spawn(move || drop(attempt(None))).map_err(errno).and(Err(Errno::INPROGRESS))
+                let is_patient = patience(&socket)?;
+                Answer::now_or_later(move || {
+                    if is_patient() {
+                        return attempt(Some(Duration::ZERO));
+                    }
+                    let (attempt, thread) = (attempt.clone(), std::thread::Builder::new());
+                    thread
+                        .stack_size(SMALL_STACK)
+                        .spawn(move || drop(attempt(None)))
+                        .map_err(errno)?;
+                    Err(Errno::INPROGRESS)
+                })
             }
         }
     }

@@ -16,7 +16,7 @@ use super::super::files::writable::Change;
 use super::super::files::{Files, creation_mode};
 use super::address::Name;
 use super::table::{Held, Table};
-use super::{blocks, start_connecting};
+use super::{patience, start_connecting};
 use crate::state::unique_name;
 
 pub(super) struct Names {
@@ -110,12 +110,12 @@ impl Names {
 }
 
 pub(super) fn connect(table: Table, held: Held, peer: Peer) -> Result<Answer> {
-    let waits = blocks(&held.socket)?;
+    let waits = patience(&held.socket)?;
     Answer::now_or_later(move || {
         let peer = &peer;
         match start_connecting(&held.socket, &peer.address) {
             // The server's backlog is full.
-            Err(Errno::AGAIN) if waits => Ok(None),
+            Err(Errno::AGAIN) if waits() => Ok(None),
             Ok(()) if !held.is_datagram() => Ok(Some(DONE)).inspect(|_| table.release(&held)),
             outcome => outcome.map(|()| Some(DONE)),
         }
