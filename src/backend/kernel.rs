@@ -8,8 +8,19 @@ pub(super) fn restricts_user_namespaces() -> bool {
 
 /// Whether Landlock rules on connecting to a path, as it does from version 9.
 pub(crate) fn landlock_closes_sockets() -> bool {
-    #[cfg(target_os = "linux")]
-    return crate::sys::confine::landlock_version().is_ok_and(|version| version >= 9);
-    #[cfg(not(target_os = "linux"))]
-    return false;
+    has_landlock(9)
+}
+
+pub(crate) fn landlock_judges_truncation() -> bool {
+    has_landlock(3)
+}
+
+#[cfg(target_os = "linux")]
+fn has_landlock(least: i32) -> bool {
+    crate::sys::confine::landlock_version().is_ok_and(|version| version >= least)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn has_landlock(_: i32) -> bool {
+    false
 }

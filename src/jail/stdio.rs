@@ -1,13 +1,16 @@
 //! A command's standard streams.
 
 use std::fs::File;
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{Access, FileType, OFlags};
 use rustix::net::{self, AddressFamily, SocketType};
 
+use crate::backend::kernel::landlock_judges_truncation;
+use crate::plan::layout::Grant;
 use crate::plan::{Action, Plan};
 use crate::process::console::standard_streams;
 use crate::sys::files::{open_null, type_of};
@@ -104,14 +107,26 @@ pub(super) fn feed_if_protected(
     if !type_of(stdin).is_ok_and(FileType::is_file) || !is_read_only() {
         return None;
     }
-    let path = std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd())).ok()?;
-    let mut grants = plan.layout.grants.iter();
-    let in_writable =
-        grants.any(|grant| grant.kind.is_writable() && path.starts_with(&grant.source));
-    (in_writable && !plan.verdict(Action::Write, &path).allowed).then(|| {
-        let mut file = File::from(stdin.try_clone_to_owned()?);
+    let link = format!("/proc/self/fd/{}", stdin.as_raw_fd());
+    is_exposed(&std::fs::read_link(&link).ok()?, plan).then(|| {
+        // Its own position, so that a shell loop over the file's lines goes on.
+        let mut file = File::open(&link)?;
+        file.seek(SeekFrom::Start(rustix::fs::tell(stdin)?))?;
         let (reader, mut writer) = io::pipe()?;
         std::thread::Builder::new().spawn(move || io::copy(&mut file, &mut writer))?;
         Ok(reader)
     })
+}
+
+/// Whether Landlock alone would let a command change the host's file, though the jail does not.
+fn is_exposed(path: &Path, plan: &Plan) -> bool {
+    let layout = &plan.layout;
+    let lands_on_host = |path: &Path| layout.overlay_above(path).is_none();
+    let opens_it = |grant: &Grant| {
+        grant.kind.is_writable() && path.starts_with(&grant.source) && lands_on_host(&grant.target)
+    };
+    let can_be_emptied =
+        || !landlock_judges_truncation() && rustix::fs::access(path, Access::WRITE_OK).is_ok();
+    (layout.grants.iter().any(opens_it) || can_be_emptied())
+        && !(lands_on_host(path) && plan.verdict(Action::Write, path).allowed)
 }

@@ -213,6 +213,13 @@ fn a_protected_file_as_stdin_stays_protected(project: &Project) {
         (outcome.stdout.as_str(), project.read(&config).as_str()),
         ("jail: {}\n", "jail: {}\n")
     );
+    let run = format!("{} run --backend {}", crate::rig::binary().display(), project.backend);
+    assert_eq!(project.unjailed(&format!("({run} true; cat) <vis.yml")).ok(), "jail: {}");
+    let outside = project.write("~/outside", "kept");
+    let empty = "python3 -c 'import os; print(6 * 7, flush=True); os.truncate(\"/dev/stdin\", 0)' <~/outside";
+    project.unjailed(&format!("{run} {empty}")).exits(1).prints("42");
+    assert_eq!(project.read(&outside), "kept");
+    project.unjailed(empty).ok();
     project.command("sh").args(["-c", script]).stdin(File::open(&config).unwrap()).outcome().ok();
     assert_eq!(project.read(&config), "changed\n");
 }

@@ -74,7 +74,10 @@ fn the_configured_timeout_cannot_be_extended(project: &Project) {
 
 fn files_in_memory_count_too(project: &Project) {
     limit(project, "memory: 64MiB");
-    project
-        .jailed("head -c 100000000 /dev/zero > /dev/shm/file; sleep 60")
-        .says("jail.limits.memory");
+    let fill = "head -c 100000000 /dev/zero > /dev/shm/file; sleep 60";
+    project.jailed(fill).says("jail.limits.memory");
+    #[cfg(target_os = "linux")]
+    crate::rig::terminal::Terminal::open(project)
+        .enter(&format!("$run -c '{fill}'"))
+        .expect("jail.limits.memory");
 }

@@ -42,8 +42,7 @@ impl Sampler {
             return Some(Limit::Processes);
         }
         let most = self.ceilings.memory?;
-        let alive = usage.iter().find(|usage| usage.resident > 0);
-        let in_mount = || alive.map_or(0, |usage| shared_memory_files(usage.pid));
+        let in_mount = || usage.iter().find_map(|it| shared_memory_files(it.pid)).unwrap_or(0);
         let in_files = self.shared_memory.clone().map_or_else(in_mount, stored_under);
         // The quick sum counts shared pages many times, so it can only show that all is well.
         let over = usage.iter().map(|u| u.resident).sum::<u64>() + in_files > most && {
@@ -113,8 +112,8 @@ fn share(usage: &Usage) -> Share {
 }
 
 #[cfg(target_os = "macos")]
-fn shared_memory_files(_: Pid) -> u64 {
-    0
+fn shared_memory_files(_: Pid) -> Option<u64> {
+    None
 }
 
 /// A process that will not show its share is charged for all that it has.
@@ -128,13 +127,13 @@ fn share(usage: &Usage) -> Share {
     }
 }
 
-/// What is stored in the process's `/dev/shm`, if that is not the host's.
+/// What is stored in the process's `/dev/shm`, if that is not the host's. Not every process shows it.
 #[cfg(target_os = "linux")]
-fn shared_memory_files(pid: Pid) -> u64 {
+fn shared_memory_files(pid: Pid) -> Option<u64> {
     let path = format!("/proc/{pid}/root/dev/shm");
     let device = |path: &str| rustix::fs::stat(path).map(|status| status.st_dev);
     let usage = rustix::fs::statvfs(&path).ok().filter(|_| device(&path) != device("/dev/shm"));
-    usage.map_or(0, |usage| (usage.f_blocks - usage.f_bfree) * usage.f_frsize)
+    usage.map(|usage| (usage.f_blocks - usage.f_bfree) * usage.f_frsize)
 }
 
 /// The text need not be UTF-8, since a process chooses its own name.

@@ -148,3 +148,12 @@ fn a_keychain_entry_comes_from_the_secret_service() {
         .outcome();
     assert_eq!(outcome.says("C is not set").ok(), "hers|ours||");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_helper_is_waited_for_where_the_caller_ignores_children() {
+    let project = Project::new();
+    project.global_config("environment: {WORD: {command: [/bin/echo, heard]}}");
+    let run = format!("{} run -c 'echo $WORD'", crate::rig::binary().display());
+    assert_eq!(project.unjailed(&format!("env --ignore-signal=CHLD {run}")).ok(), "heard");
+}

@@ -9,6 +9,7 @@ crate::on_namespace_backends!(
     a_denied_file_that_the_host_saves_never_shows,
     a_denied_file_that_the_host_creates_is_hidden_for_good,
     only_the_drafts_changes_are_reported,
+    stdin_is_no_way_to_the_hosts_file,
 );
 
 fn deny(project: &Project, rules: &str) {
@@ -184,4 +185,21 @@ fn unprotect_lets_a_git_config_land() {
     assert!(!project.read(".git/config").contains("Somebody"));
     draft(&project, &["apply", "d"]).ok();
     assert!(project.read(".git/config").contains("Somebody"));
+}
+
+fn stdin_is_no_way_to_the_hosts_file(project: &Project) {
+    project.write("~/code/app/file", "host");
+    let shared = "workspace: {filesystem: [{id: code, path: ~/code, draft: shared}]}\n\
+                  jail: {filesystem: {allow: [code]}}";
+    let script = "-c 'cat; echo changed >/dev/stdin' <file";
+    let run =
+        format!("{} run --backend {} --draft d", crate::rig::binary().display(), project.backend);
+    for config in ["", shared] {
+        project.global_config(config);
+        project
+            .unjailed(&format!("cd ~/code/app; git init -q; {run}{} {script}", config.len()))
+            .prints("host");
+        assert_eq!(project.read("~/code/app/file"), "host");
+    }
+    project.unjailed(&format!("cd ~/code/app; sh {script}; cat file")).prints("changed");
 }
