@@ -23,7 +23,8 @@ rust:
   settings:
     - from: ["$CARGO_HOME/config.toml|~/.cargo/config.toml", "$CARGO_HOME/config|~/.cargo/config"]
       to: ~/.cargo/config.toml
-      keep: [index, registry, replace-with, default, protocol, git-fetch-with-cli, "*.{index,registry,replace-with}"]
+      format: toml
+      keep: [index, registry, replace-with, default, protocol, git-fetch-with-cli, "*publish-age"]
 
 node:
   programs: [node, npm, bun, deno]
@@ -44,15 +45,17 @@ node:
   hosts: [registry.npmjs.org, registry.yarnpkg.com, nodejs.org]
   settings:
     - from: ["$NPM_CONFIG_USERCONFIG|~/.npmrc"]
+      defaults: [$NPM_CONFIG_GLOBALCONFIG, "{install}/etc/npmrc", /etc/npmrc]
       variable: NPM_CONFIG_GLOBALCONFIG
-      keep: [registry, "@*:registry", ignore-scripts]
+      keep: [registry, "@*:registry", ignore-scripts, before, "min-release-age*", "allow-{git,remote,file,directory,scripts}*", strict-allow-scripts]
     - from: [~/.yarnrc.yml]
       to: ~/.yarnrc.yml
       format: yaml
-      keep: [npmRegistryServer]
+      keep: [npmRegistryServer, enableScripts, npmMinimalAgeGate]
     - from: [~/.bunfig.toml]
       to: ~/.bunfig.toml
-      keep: [registry, url]
+      format: toml
+      keep: [registry, url, minimumReleaseAge]
 
 # Left to itself, pnpm would put its store in a read-only folder, or in the project.
 pnpm:
@@ -80,7 +83,8 @@ python:
       keep: ["{,extra?}index?url", "trusted?host", "no?index"]
     - from: ["$XDG_CONFIG_HOME/uv/uv.toml|~/.config/uv/uv.toml"]
       to: ~/.config/uv/uv.toml
-      keep: ["{,extra-}index-url", url, name, default, explicit, index-strategy]
+      format: toml
+      keep: ["{,extra-}index-url", url, name, default, explicit, index-strategy, exclude-newer]
 
 conda:
   programs: [conda, mamba, micromamba]

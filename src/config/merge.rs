@@ -11,6 +11,7 @@ use super::values::{HostPath, Profile};
 use super::{Problem, condition, hints};
 use crate::host::ground::Ground;
 use crate::host::resolve::follow;
+use crate::plan::profiles;
 use crate::policy::files::{Access, FilePolicy, Root};
 use crate::policy::network::NetworkPolicy;
 use crate::policy::{Launcher, Limits, Origin, Policy, Sourced};
@@ -32,11 +33,9 @@ impl<'a> Stack<'a> {
         self.add_roots(&mut policy, flags, launcher);
 
         let named = self.last(|file| file.jail.profiles.as_ref()).into_iter().flatten();
-        named.for_each(|profile| add_profile(&mut policy, profile, !flags.no_network));
-        flags
-            .profiles
-            .iter()
-            .for_each(|profile| add_profile(&mut policy, profile, !flags.no_network));
+        for profile in named.chain(&flags.profiles) {
+            add_profile(&mut policy, profile, flags, launcher);
+        }
 
         let environment = &mut policy.environment;
         environment.inherit =
@@ -198,14 +197,9 @@ impl<'a> Stack<'a> {
                 Some((Sourced::new(root, self.later(allowed?, &entry.origin).clone()), exists))
             })
             .collect();
-        let mut ground = None;
-        if candidates.iter().any(|(_, exists)| exists.is_some()) {
-            let roots = candidates.iter().map(|(root, _)| root).chain(&flags.roots);
-            let roots = roots.filter(|root| root.value.access == Access::ReadWrite);
-            let now = &mut ground.insert(Ground::of(launcher)).now;
-            now.extend(roots.map(|root| root.value.place().to_owned()));
-            now.extend(policy.workspace().map(Into::into));
-        }
+        let roots = candidates.iter().map(|(root, _)| root).chain(&flags.roots);
+        let has_conditions = candidates.iter().any(|(_, exists)| exists.is_some());
+        let ground = has_conditions.then(|| ground_with(roots, policy, launcher));
         for (root, exists) in candidates {
             let holds = exists
                 .zip(ground.as_ref())
@@ -256,10 +250,24 @@ impl CatalogEntry {
     }
 }
 
+/// What earlier jails could write, and this one's workspace and writable roots.
+fn ground_with<'a>(
+    roots: impl Iterator<Item = &'a Sourced<Root>>,
+    policy: &Policy,
+    launcher: &Launcher,
+) -> Ground {
+    let mut ground = Ground::of(launcher);
+    let roots = roots.filter(|root| root.value.access == Access::ReadWrite);
+    ground.now.extend(roots.map(|root| root.value.place().to_owned()));
+    ground.now.extend(policy.workspace().map(Into::into));
+    ground
+}
+
 fn add_profile(
     policy: &mut Policy,
     Sourced { value: profile, origin }: &Sourced<Profile>,
-    hosts: bool,
+    flags: &Flags,
+    launcher: &Launcher,
 ) {
     if policy.files.profiles.iter().any(|named| named.value == profile.name) {
         return;
@@ -268,9 +276,11 @@ fn add_profile(
     let grants =
         profile.grants.iter().map(|grants| format!("the {} profile: {grants}", profile.name));
     policy.profile_grants.extend(grants.map(|words| Sourced::new(words, origin.clone())));
-    if hosts && !profile.hosts.is_empty() {
+    let ground = ground_with(policy.files.roots.iter().chain(&flags.roots), policy, launcher);
+    let hosts = profiles::hosts(&profile.name, launcher, &ground);
+    if !flags.no_network && !hosts.is_empty() {
         let origin = Origin::Profile(profile.name.as_str().into());
-        let hosts = profile.hosts.iter().map(|host| Sourced::new(host.clone(), origin.clone()));
+        let hosts = hosts.into_iter().map(|host| Sourced::new(host, origin.clone()));
         policy.network.allowed_domains.get_or_insert_default().extend(hosts);
     }
 }

@@ -211,16 +211,14 @@ impl Identifier {
 /// A named profile, with what the policy needs to know about it.
 pub(super) struct Profile {
     pub name: String,
-    pub hosts: Vec<HostPattern>,
     /// What it grants, if it applies only when named.
     pub grants: Option<String>,
 }
 
 impl Profile {
     pub(super) fn find(name: &str, launcher: &Launcher) -> Result<Self, String> {
-        let hosts = profiles::hosts(name, launcher)?;
-        let hosts = hosts.iter().map(|host| HostPattern::parse(host)).collect::<Result<_, _>>()?;
-        Ok(Self { name: name.into(), hosts, grants: profiles::widens(name, launcher) })
+        profiles::check(name, launcher)?;
+        Ok(Self { name: name.into(), grants: profiles::widens(name, launcher) })
     }
 }
 

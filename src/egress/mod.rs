@@ -1,5 +1,6 @@
 //! The way out of a jail: lanes (HTTP, CONNECT, SOCKS5, direct, DNS), one gate and one dialer.
 
+mod abrupt;
 mod chain;
 pub(crate) mod connector;
 mod credentials;

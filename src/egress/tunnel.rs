@@ -7,6 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::abrupt::MayEndAbruptly;
 use super::dial::in_time;
 use super::failure::Failure;
 use super::gate::{Attempt, Gate, Lane};
@@ -120,7 +121,9 @@ impl Tunnel {
                 let connection = client.get_mut().1;
                 connection.set_buffer_limit(Some(256 << 10));
                 let http2 = connection.alpn_protocol() == Some(b"h2");
-                session.serve(client, if http2 { Version::Two } else { Version::One }).await
+                session
+                    .serve(MayEndAbruptly(client), if http2 { Version::Two } else { Version::One })
+                    .await
             }
             Opening::Http1 => {
                 let departure = Departure::of(&client);

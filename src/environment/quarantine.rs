@@ -26,7 +26,8 @@ impl<'a> Quarantine<'a> {
     }
 
     /// The launcher's own variables, without the paths that a jail can write. That covers `PATH`,
-    /// and also the likes of `PYTHONPATH`, `VIRTUAL_ENV` and `LD_LIBRARY_PATH`.
+    /// and also the likes of `PYTHONPATH`, `VIRTUAL_ENV` and `LD_LIBRARY_PATH`. A string of options
+    /// that names such a path goes whole.
     pub(super) fn variables(&self) -> Vec<(OsString, OsString)> {
         let clean = |(name, value): &(OsString, OsString)| {
             if name == "HOME" {
@@ -37,7 +38,8 @@ impl<'a> Quarantine<'a> {
             };
             let parts: Vec<_> = env::split_paths(value).filter(safe).collect();
             let value = env::join_paths(&parts).ok().filter(|_| !parts.is_empty())?;
-            Some((name.clone(), value))
+            let is_tainted = paths_in(&value.to_string_lossy()).any(|path| self.is_writable(path));
+            (!is_tainted).then(|| (name.clone(), value))
         };
         self.policy.launcher.variables.iter().filter_map(clean).collect()
     }
@@ -83,4 +85,16 @@ impl<'a> Quarantine<'a> {
             None => self.unconfined.touches(&follow(path)),
         }
     }
+}
+
+/// The absolute paths in options such as `--require "/a b"`, `--import=/a` and `-I/a`.
+fn paths_in(options: &str) -> impl Iterator<Item = &Path> {
+    let words = options.split(|c: char| c.is_whitespace() || "=,\"'".contains(c));
+    let words = words.map(|word| match word.starts_with('-') {
+        true => word.find('/').map_or("", |at| &word[at..]),
+        false => word,
+    });
+    let quoted = options.split(['"', '\'']).skip(1);
+    // The whole value has been judged as a list.
+    words.chain(quoted).filter(move |it| it.starts_with('/') && *it != options).map(Path::new)
 }

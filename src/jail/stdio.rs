@@ -1,16 +1,18 @@
 //! A command's standard streams.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Seek, SeekFrom};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Access, FileType, OFlags};
 use rustix::net::{self, AddressFamily, SocketType};
+use rustix::process::geteuid;
 
 use crate::backend::kernel::landlock_judges_truncation;
-use crate::plan::layout::Grant;
+use crate::plan::layout::{Grant, GrantKind};
 use crate::plan::{Action, Plan};
 use crate::process::console::standard_streams;
 use crate::sys::files::{open_null, type_of};
@@ -102,31 +104,56 @@ pub(super) fn feed_if_protected(
     stdin: BorrowedFd<'_>,
     plan: &Plan,
 ) -> Option<io::Result<PipeReader>> {
-    let is_read_only =
-        || rustix::fs::fcntl_getfl(stdin).is_ok_and(|f| f & OFlags::RWMODE == OFlags::RDONLY);
-    if !type_of(stdin).is_ok_and(FileType::is_file) || !is_read_only() {
-        return None;
-    }
-    let link = format!("/proc/self/fd/{}", stdin.as_raw_fd());
-    is_exposed(&std::fs::read_link(&link).ok()?, plan).then(|| {
-        // Its own position, so that a shell loop over the file's lines goes on.
-        let mut file = File::open(&link)?;
-        file.seek(SeekFrom::Start(rustix::fs::tell(stdin)?))?;
+    is_exposed(stdin, &path_if_open_as(stdin, OFlags::RDONLY)?, plan).then(|| {
+        let (file, mut position) =
+            (File::from(stdin.try_clone_to_owned()?), rustix::fs::tell(stdin)?);
         let (reader, mut writer) = io::pipe()?;
-        std::thread::Builder::new().spawn(move || io::copy(&mut file, &mut writer))?;
+        // The caller's position stays, so that a shell loop over the file's lines goes on.
+        let feed = move || -> io::Result<()> {
+            let mut chunk = vec![0; 64 << 10];
+            while let length @ 1.. = file.read_at(&mut chunk, position)? {
+                writer.write_all(&chunk[..length])?;
+                position += length as u64;
+            }
+            Ok(())
+        };
+        std::thread::Builder::new().spawn(feed)?;
         Ok(reader)
     })
 }
 
+/// For the same reason, a hidden file that the command writes to could be opened again for reading.
+pub(super) fn require_not_hidden(stream: BorrowedFd<'_>, plan: &Plan) -> io::Result<()> {
+    let is_hidden = |path: PathBuf| {
+        let mut grants = plan.layout.grants.iter().filter(|it| it.kind != GrantKind::Private);
+        grants.any(|it| path.starts_with(&it.source)) && !plan.verdict(Action::Read, &path).allowed
+    };
+    match path_if_open_as(stream, OFlags::WRONLY).is_some_and(is_hidden) {
+        true => {
+            Err(io::Error::other("the command could read that denied file; use `| cat >>FILE`"))
+        }
+        false => Ok(()),
+    }
+}
+
+fn path_if_open_as(stream: BorrowedFd<'_>, mode: OFlags) -> Option<PathBuf> {
+    let fits = type_of(stream).is_ok_and(FileType::is_file)
+        && rustix::fs::fcntl_getfl(stream).is_ok_and(|flags| flags & OFlags::RWMODE == mode);
+    fits.then(|| std::fs::read_link(format!("/proc/self/fd/{}", stream.as_raw_fd())).ok())?
+}
+
 /// Whether Landlock alone would let a command change the host's file, though the jail does not.
-fn is_exposed(path: &Path, plan: &Plan) -> bool {
+fn is_exposed(file: BorrowedFd<'_>, path: &Path, plan: &Plan) -> bool {
     let layout = &plan.layout;
     let lands_on_host = |path: &Path| layout.overlay_above(path).is_none();
     let opens_it = |grant: &Grant| {
         grant.kind.is_writable() && path.starts_with(&grant.source) && lands_on_host(&grant.target)
     };
-    let can_be_emptied =
-        || !landlock_judges_truncation() && rustix::fs::access(path, Access::WRITE_OK).is_ok();
+    let is_own = || rustix::fs::fstat(file).is_ok_and(|it| it.st_uid == geteuid().as_raw());
+    let can_be_emptied = || {
+        !landlock_judges_truncation()
+            && (is_own() || rustix::fs::access(path, Access::WRITE_OK).is_ok())
+    };
     (layout.grants.iter().any(opens_it) || can_be_emptied())
         && !(lands_on_host(path) && plan.verdict(Action::Write, path).allowed)
 }

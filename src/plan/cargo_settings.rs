@@ -5,6 +5,7 @@
 use std::path::PathBuf;
 
 use super::Plan;
+use super::profiles::toml_settings::{MOST_INCLUDES, includes};
 use crate::host::{hostile, resolve};
 
 /// A file with one of these may hold a credential, by itself or in a URL.
@@ -20,20 +21,28 @@ impl Plan {
             .flat_map(|it| [it.join("config.toml"), it.join("config")]);
         // Outside the home's own folder, a link may have come with a repository.
         let own = resolve::follow(&self.sources.home).real.join(".cargo");
-        let trails = files.filter_map(|file| {
-            Some(resolve::follow(&file)).filter(|it| it.real == file || file.starts_with(&own))
-        });
-        let trails = trails.filter(|trail| {
-            trail.is_file()
-                && self.ground.planted_link(trail).is_none()
-                && trail.stops().all(|stop| self.rules.restriction(stop, false).is_none())
-        });
-        let is_harmless = |path: &PathBuf| {
-            hostile::read(path).is_ok_and(|content| {
-                let text = String::from_utf8_lossy(&content).to_lowercase();
-                !SIGNS_OF_A_SECRET.iter().any(|sign| text.contains(sign))
-            })
+        let read_if_harmless = |file: &PathBuf| {
+            let trail = resolve::follow(file);
+            let is_usable = (trail.real == *file || file.starts_with(&own))
+                && trail.is_file()
+                && self.ground.planted_link(&trail).is_none()
+                && trail.stops().all(|stop| self.rules.restriction(stop, false).is_none());
+            let content = is_usable.then(|| hostile::read(&trail.real).ok())??;
+            let text = String::from_utf8_lossy(&content).into_owned();
+            let lower = text.to_lowercase();
+            (!SIGNS_OF_A_SECRET.iter().any(|sign| lower.contains(sign)))
+                .then_some((trail.real, text))
         };
-        trails.map(|trail| trail.real).filter(is_harmless).collect()
+        let (mut files, mut harmless) = (files.collect::<Vec<_>>(), Vec::new());
+        let most = files.len() + MOST_INCLUDES;
+        while let Some(file) = files.pop().filter(|_| harmless.len() < most) {
+            let Some((real, text)) = read_if_harmless(&file) else { continue };
+            // Only the user's own settings can make another file readable.
+            if file.starts_with(&own) && self.ground.over(&real).is_none() {
+                files.extend(includes(&file, &text));
+            }
+            harmless.push(real);
+        }
+        harmless
     }
 }

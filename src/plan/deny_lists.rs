@@ -48,6 +48,39 @@ pub(super) fn gather(survey: &mut Survey) -> Result<(), Error> {
     Ok(())
 }
 
+/// Call it once the grants are known.
+pub(super) fn require_readable_lists(survey: &mut Survey) -> Result<(), Error> {
+    for Sourced { value: path, origin } in &survey.policy.files.deny_read_from {
+        let trail = survey.resolver.follow(path);
+        if !trail.is_absent() && is_kept_from(origin, path, &trail.real, survey) {
+            return Err(Error::Unenforceable {
+                what: format!(
+                    "deny_read_from {} ({origin}): the jail may not read it",
+                    path.display()
+                ),
+                fix: "name that file in your global config instead".into(),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Whether a project names a file that its commands could then guess, line by line.
+fn is_kept_from(origin: &Origin, named: &Path, file: &Path, survey: &Survey) -> bool {
+    let Origin::File { path: config, .. } = origin else { return false };
+    let (launcher, denies) = (&survey.policy.launcher, &survey.rules.denies);
+    let folder = config.parent().unwrap_or(config);
+    let is_projects =
+        survey.ground.over(config).is_some() || launcher.start_dir.starts_with(folder);
+    let denial = denies.rule_for(file, false).map(|rule| &denies.rules[rule]);
+    let denial = denial.filter(|it| it.denial == Denial::Read).map(|it| &it.pattern.origin);
+    let is_own = |denial: &Origin| matches!(denial, Origin::File { path, .. } if path == config || **path == *named);
+    is_projects
+        && !config.starts_with(launcher.home.join(".vis"))
+        && (!denial.is_none_or(is_own)
+            || !file.starts_with(folder) && survey.rules.granted(file).is_none())
+}
+
 fn read_gitignore(path: &Path, trail: &Trail, folder: &Path) -> Result<DenyList, String> {
     let content = hostile::read(&trail.real).map_err(|error| error.to_string())?;
     let text = String::from_utf8(content).ok().filter(|text| !text.contains('\0'));

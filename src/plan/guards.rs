@@ -30,7 +30,7 @@ const REPORTED: &[(&str, &str)] = &[
 const CONFIG_FILES_ALWAYS_FOLLOWED: usize = 32;
 
 /// What is done about a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Duty {
     /// Protected, also if it appears later.
     Protect,
@@ -70,6 +70,19 @@ pub(crate) struct Guard {
 pub(crate) enum Response {
     Cover(CoverKind),
     MoveAside,
+}
+
+impl Response {
+    /// A cover leaves in place what a jail has written, and git would obey that.
+    fn outranks(self, other: Self) -> bool {
+        let rank = |response| match response {
+            Self::Cover(CoverKind::Pinned) => 0,
+            Self::Cover(CoverKind::ReadOnly) => 1,
+            Self::Cover(CoverKind::Hidden) => 2,
+            Self::MoveAside => 3,
+        };
+        rank(self) > rank(other)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -212,7 +225,13 @@ impl Sources {
             ..Guards::default()
         };
         let (listed, mut seen) = (explorer.found, HashSet::new());
-        for listed in listed.iter().filter(|it| seen.insert(it.path.as_os_str())) {
+        for listed in &listed {
+            // A project can have any path listed, and must not displace a stronger duty by that.
+            let path = listed.path.as_os_str();
+            let is_moot = listed.duty == Duty::Report && seen.contains(&(path, Duty::Protect));
+            if is_moot || !seen.insert((path, listed.duty)) {
+                continue;
+            }
             let liftable =
                 !listed.path.starts_with(self.home.join(".vis")) && listed.duty != Duty::Pin;
             if liftable && self.is_lifted(&listed.path) {
@@ -271,6 +290,15 @@ impl Guard {
 }
 
 impl Guards {
+    /// Keeps the stronger of this guard and the one that the path has. Says whether that is this.
+    pub(super) fn strengthen(&mut self, path: &Path, guard: Guard) -> bool {
+        let is_stronger = self.kept.get(path).is_none_or(|it| guard.response.outranks(it.response));
+        if is_stronger {
+            self.kept.insert(path.into(), guard);
+        }
+        is_stronger
+    }
+
     fn add(
         &mut self,
         listed: &Listed,
@@ -286,15 +314,11 @@ impl Guards {
             }
             return;
         }
-        let mut keep = |path: &Path, response, exists: bool| {
-            let is_stronger = self
-                .kept
-                .get(path)
-                .is_none_or(|it| it.response == Response::Cover(CoverKind::Pinned));
-            if is_stronger && rules.is_writable_ground(path) {
+        let mut keep = |path: &Path, response: Response, exists: bool| {
+            if rules.is_writable_ground(path) {
                 let stamp = exists.then(|| Stamp::at(path)).flatten();
-                self.kept.insert(
-                    path.into(),
+                self.strengthen(
+                    path,
                     Guard { response, what: listed.what, lifted_by: lifted_by.clone(), stamp },
                 );
             }

@@ -107,6 +107,7 @@ impl Plan {
         let global_git = git::global::grant(&mut survey)?;
         profiles::grant(&mut survey, &as_written);
         drop_needless_grants(&mut survey.rules);
+        deny_lists::require_readable_lists(&mut survey)?;
 
         system::hide_secrets(&mut survey);
         #[cfg(target_os = "linux")]
@@ -248,9 +249,7 @@ fn unite(guards: &mut Guards, rules: &mut FileRules) {
     let limits = rules.limits.iter().map(|(path, limit)| (path, limit.denial));
     let limits = limits.filter(|(path, denial)| rules.granted(path) > denial.leaves());
     for (path, denial) in limits {
-        if denial == Denial::Read || !guards.kept.contains_key(path) {
-            guards.kept.insert(path.clone(), Guard::for_limit(path, denial));
-        }
+        guards.strengthen(path, Guard::for_limit(path, denial));
     }
     for (path, guard) in
         guards.kept.iter().filter(|(_, it)| it.response != Response::Cover(CoverKind::Pinned))
@@ -263,7 +262,7 @@ fn unite(guards: &mut Guards, rules: &mut FileRules) {
         if grant.what == Supply::Host(Access::ReadOnly)
             && path.parent().is_some_and(|it| rules.is_writable_ground(it))
         {
-            guards.kept.insert(path.clone(), Guard::for_limit(path, Denial::Write));
+            guards.strengthen(path, Guard::for_limit(path, Denial::Write));
         }
     }
 }

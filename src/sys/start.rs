@@ -28,6 +28,8 @@ extern "C" fn main(_: c_int, _: *const *const c_char) -> c_int {
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         // If it is ignored, no child can be waited for.
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        // A mask such as 177 would lock vis-jail out of the folders that it makes.
+        libc::umask(libc::umask(0o077) & 0o077);
         // Each further arena costs time to map, and memory while the jail idles.
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         libc::mallopt(libc::M_ARENA_MAX, 1);

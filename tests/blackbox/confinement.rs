@@ -255,3 +255,22 @@ fn the_mounts_behind_covers_cannot_be_reached(project: &Project) {
         cat \"$mount/.env\" \"/usr/..$mount/.env\"; done 2>/dev/null; cat /usr/..$PWD/.env";
     assert_eq!(project.contained(script).stdout, "");
 }
+
+crate::on_namespace_backends!(a_hidden_file_is_not_read_through_stdout);
+
+fn a_hidden_file_is_not_read_through_stdout(project: &Project) {
+    project.write(".env", "SECRET");
+    project.global_config("jail: {filesystem: {deny_read: [.env]}}");
+    let run = format!("{} run --backend {}", crate::rig::binary().display(), project.backend);
+    let read = "sh -c 'cat </dev/stdout >&2'";
+    project.unjailed(&format!("{run} {read} >>.env")).exits(125).says("denied file");
+    project.unjailed(&format!("{run} echo more >>log && {read} >>.env")).exits(0).says("SECRET");
+}
+
+crate::on_every_backend!(a_strict_umask_is_kept);
+
+fn a_strict_umask_is_kept(project: &Project) {
+    let run = format!("{} run --backend {}", crate::rig::binary().display(), project.backend);
+    let made = project.unjailed(&format!("umask 177; {run} touch made && stat -c %a made"));
+    assert_eq!(made.ok(), "600");
+}

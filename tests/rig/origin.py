@@ -40,6 +40,9 @@ class Origin(http.server.BaseHTTPRequestHandler):
             self.start_chunks()
             self.chunk(b"half")
             self.close_connection = True
+        elif self.path == "/until-close":
+            self.head(200, {"Connection": "close"})
+            self.wfile.write(b"all of it")
         elif self.path == "/then-close":
             self.reply(200, b"closing\n")
             self.close_connection = True

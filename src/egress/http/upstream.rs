@@ -15,6 +15,7 @@ use tokio_rustls::TlsConnector;
 use super::batched::Batched;
 use super::payload::Payload;
 use super::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, STREAM_WINDOW, Stream, headers};
+use crate::egress::abrupt::MayEndAbruptly;
 use crate::egress::chain;
 use crate::egress::dial::{Route, in_time};
 use crate::egress::failure::Failure;
@@ -205,7 +206,7 @@ impl Link {
         let connector = TlsConnector::from(gate.trust.client(http2));
         let stream = connector.connect(name, stream).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Sender::start(stream, http2).await
+        Sender::start(MayEndAbruptly(stream), http2).await
     }
 }
 

@@ -92,10 +92,9 @@ impl Place for Host {
         let mut descriptors = [&[far_link.as_fd()], streams].concat();
         let mut fed = None;
         if let Some(plan) = &self.plan {
-            streams
-                .iter()
-                .try_for_each(stdio::require_stream)
-                .step(|| "pass a standard stream on")?;
+            let check =
+                |it| stdio::require_stream(it).and_then(|()| stdio::require_not_hidden(*it, plan));
+            streams.iter().try_for_each(check).step(|| "pass a standard stream on")?;
             let stdin = streams
                 .first()
                 .filter(|_| invocation.terminal.as_ref().is_none_or(|t| !t.streams[0]));

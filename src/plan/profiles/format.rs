@@ -46,6 +46,9 @@ pub(crate) struct Profile {
 pub(crate) struct Settings {
     /// The first that has any of the keys counts.
     pub from: Vec<String>,
+    /// Files that `variable` takes the place of. Their keys come first. `{install}` is the folder
+    /// above the `bin` that has the profile's first program.
+    pub defaults: Vec<String>,
     pub format: Format,
     pub keep: Vec<String>,
     /// Where in the home directory the tool looks for it.
@@ -57,9 +60,10 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Format {
-    /// `key = value` lines under `[section]` lines: INI, npmrc and plain TOML.
+    /// `key = value` lines under `[section]` lines: INI and npmrc.
     #[default]
     Ini,
+    Toml,
     Yaml,
     Xml,
 }

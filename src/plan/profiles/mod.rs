@@ -3,6 +3,7 @@
 mod format;
 mod search_path;
 pub(super) mod settings;
+pub(super) mod toml_settings;
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
@@ -14,8 +15,9 @@ use crate::host::ground::Ground;
 use crate::host::hostile;
 use crate::host::resolve::{self, Resolver, Trail};
 use crate::policy::files::wildcard::Wildcard;
+use crate::policy::network::HostPattern;
 use crate::policy::{Launcher, Origin};
-use format::{Profile, Settings};
+use format::{Format, Profile, Settings};
 use search_path::SearchPath;
 
 /// Where the carried-over settings files lie in the jail.
@@ -83,26 +85,28 @@ fn named(name: &str, launcher: &Launcher, ground: &Ground) -> Result<Vec<Profile
 }
 
 /// The hosts that naming a profile allows: its public registry, and those that the user configured.
-pub(crate) fn hosts(name: &str, launcher: &Launcher) -> Result<Vec<String>, String> {
-    let ground = Ground::of(launcher);
+pub(crate) fn hosts(name: &str, launcher: &Launcher, ground: &Ground) -> Vec<HostPattern> {
     let mut hosts = Vec::new();
-    for profile in named(name, launcher, &ground)? {
+    for profile in named(name, launcher, ground).unwrap_or_default() {
         let usable = |trail: &Trail| !ground.touches(trail);
-        let files = profile
-            .settings
-            .iter()
-            .filter_map(|it| read_settings(it, launcher, &mut Resolver::default(), usable));
+        let files = profile.settings.iter().filter_map(|it| {
+            read_settings(it, &profile, launcher, &mut Resolver::default(), usable)
+        });
         let variables = registry_variables(&profile, launcher).map(|(_, value)| value);
         let configured: Vec<_> = files.chain(variables).collect();
         let configured = configured
             .iter()
             .flat_map(|text| settings::hosts_in(text))
             .map(|host| format!("={host}"));
-        hosts
-            .extend(configured.filter(|it| crate::policy::network::HostPattern::parse(it).is_ok()));
-        hosts.extend(profile.hosts);
+        hosts.extend(configured.chain(profile.hosts).flat_map(|it| HostPattern::parse(&it)));
     }
-    Ok(hosts)
+    hosts
+}
+
+/// Why a profile cannot be named, if it cannot.
+pub(crate) fn check(name: &str, launcher: &Launcher) -> Result<(), String> {
+    let profiles = named(name, launcher, &Ground::of(launcher))?;
+    profiles.iter().flat_map(|it| &it.hosts).try_for_each(|it| HostPattern::parse(it).map(drop))
 }
 
 /// What naming a profile gives beyond hosts, in plain words.
@@ -111,8 +115,10 @@ pub(crate) fn widens(name: &str, launcher: &Launcher) -> Option<String> {
     let gives = profiles.into_iter().filter(|it| it.programs.is_empty()).filter_map(|it| {
         let all =
             [it.read, it.copy, it.sockets, it.devices, it.pass, it.registry_variables].concat();
-        let all: Vec<_> =
-            all.into_iter().chain(it.settings.into_iter().flat_map(|it| it.from)).collect();
+        let all: Vec<_> = all
+            .into_iter()
+            .chain(it.settings.into_iter().flat_map(|it| [it.from, it.defaults].concat()))
+            .collect();
         (!all.is_empty()).then(|| it.summary.unwrap_or_else(|| all.join(", ")))
     });
     gives
@@ -178,7 +184,7 @@ fn apply(survey: &mut Survey, name: &str, profile: &Profile) {
     for (usual, text) in &profile.files {
         supply(survey, name, text.clone(), Some(usual));
     }
-    profile.settings.iter().for_each(|settings| carry_over(survey, name, settings));
+    profile.settings.iter().for_each(|settings| carry_over(survey, name, profile, settings));
 }
 
 fn copy(survey: &mut Survey, path: &Path) {
@@ -201,14 +207,14 @@ fn copy(survey: &mut Survey, path: &Path) {
     }
 }
 
-fn carry_over(survey: &mut Survey, profile: &str, settings: &Settings) {
+fn carry_over(survey: &mut Survey, name: &str, profile: &Profile, settings: &Settings) {
     let launcher = &survey.policy.launcher;
     let mut resolver = std::mem::take(&mut survey.resolver);
     let usable = |trail: &Trail| !survey.is_denied(trail) && survey.ground.way_out(trail).is_none();
-    let content = read_settings(settings, launcher, &mut resolver, usable);
+    let content = read_settings(settings, profile, launcher, &mut resolver, usable);
     survey.resolver = resolver;
     let Some(content) = content else { return };
-    let inside = supply(survey, profile, content, settings.to.as_deref());
+    let inside = supply(survey, name, content, settings.to.as_deref());
     if let Some(variable) = &settings.variable {
         survey.set_variable(variable, inside);
     }
@@ -231,14 +237,40 @@ fn supply(survey: &mut Survey, profile: &str, content: String, usual: Option<&st
 
 fn read_settings(
     settings: &Settings,
+    profile: &Profile,
     launcher: &Launcher,
     resolver: &mut Resolver,
     usable: impl Fn(&Trail) -> bool,
 ) -> Option<String> {
-    let files = paths(&settings.from, launcher).map(|path| resolver.follow(&path));
-    files.filter(|it| it.is_file() && usable(it)).find_map(|file| {
-        settings::carried_over(settings, &String::from_utf8_lossy(&hostile::read(&file.real).ok()?))
-    })
+    let install = || install_of(profile.programs.first()?, launcher, resolver);
+    let install = (!settings.defaults.is_empty()).then(install).flatten();
+    let mut read = |path: &Path| {
+        let file = Some(resolver.follow(path)).filter(|it| it.is_file() && usable(it))?;
+        let content = hostile::read(&file.real).ok()?;
+        Some(String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').to_owned())
+    };
+    let own = paths(&settings.from, launcher).find_map(|path| {
+        let text = match settings.format {
+            Format::Toml => toml_settings::with_includes(&path, &mut read),
+            _ => read(&path),
+        };
+        settings::carried_over(settings, &text?)
+    });
+    let place = |template: &String| match template.strip_prefix("{install}/") {
+        Some(inside) => Some(install.as_ref()?.join(inside)),
+        None => expand(template, launcher),
+    };
+    // Left to itself, the tool reads such a file, unless that is hidden for its credential.
+    let defaults = settings.defaults.iter().filter_map(place).find_map(|path| read(&path));
+    let defaults = defaults.filter(|text| own.is_some() || settings::mentions_a_credential(text));
+    let defaults = defaults.and_then(|text| settings::carried_over(settings, &text));
+    defaults.into_iter().chain(own).reduce(|first, second| first + &second)
+}
+
+fn install_of(program: &str, launcher: &Launcher, resolver: &mut Resolver) -> Option<PathBuf> {
+    let folders = std::env::split_paths(launcher.variable("PATH")?).filter(|it| it.is_absolute());
+    let program = folders.map(|folder| folder.join(program)).find(|it| it.is_file())?;
+    resolver.follow(&program).real.ancestors().nth(2).map(Into::into)
 }
 
 fn variables<'a>(

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::format::{Format, Settings};
+use super::toml_settings;
 use crate::policy::files::wildcard::Wildcard;
 
 /// The kept part of a settings file, if it has any of the keys.
@@ -17,6 +18,7 @@ pub(super) fn carried_over(settings: &Settings, text: &str) -> Option<String> {
     let text = text.trim_start_matches('\u{feff}');
     let kept = match settings.format {
         Format::Ini => from_ini(text, &keeps),
+        Format::Toml => toml_settings::kept(text, &keeps),
         Format::Yaml => from_yaml(text, &keeps),
         Format::Xml => from_xml(text, &keeps),
     };
@@ -37,28 +39,13 @@ fn from_ini(text: &str, keeps: &dyn Fn(&str) -> bool) -> Option<String> {
         }
         let assignment = trimmed.split_once('=').or(trimmed.split_once(": "));
         let assignment = assignment.filter(|(key, _)| !key.contains("://"));
-        let line = match assignment {
-            Some((key, value)) if value.trim_start().starts_with('{') && !whole_section => {
-                in_kept_value = false;
-                let fields = value.trim().trim_matches(['{', '}']).split(',');
-                let fields: Vec<_> = fields
-                    .filter(|it| it.split_once('=').is_some_and(|(key, _)| keeps(key.trim())))
-                    .collect();
-                if fields.is_empty() {
-                    continue;
-                }
-                Cow::Owned(format!("{key}= {{{}}}", fields.join(",")))
-            }
-            _ => {
-                // A line with no key goes on with the value above it.
-                in_kept_value = assignment.map_or(in_kept_value, |(key, _)| keeps(key.trim()));
-                if !in_kept_value && !whole_section {
-                    continue;
-                }
-                Cow::Borrowed(line.split(" #").next().unwrap_or(line))
-            }
-        };
-        kept.extend(header.take().into_iter().chain([&*line]).flat_map(|line| [line, "\n"]));
+        // A line with no key goes on with the value above it.
+        in_kept_value = assignment.map_or(in_kept_value, |(key, _)| keeps(key.trim()));
+        if !in_kept_value && !whole_section {
+            continue;
+        }
+        let line = line.split(" #").next().unwrap_or(line);
+        kept.extend(header.take().into_iter().chain([line]).flat_map(|line| [line, "\n"]));
     }
     (!kept.is_empty()).then_some(kept)
 }
@@ -203,10 +190,12 @@ mod tests {
         );
 
         let cargo = "[registry]\ntoken = \"s\"\n[registries]\na = { index = \"https://h\", token = \"s\" }\n";
-        assert_eq!(
-            kept(Format::Ini, &["index"], cargo).unwrap(),
-            "[registries]\na = { index = \"https://h\"}\n"
-        );
+        let expected = "[registries.a]\nindex = \"https://h\"\n";
+        for cargo in [cargo, &cargo.replace("{ ", "{\n").replace(", ", ",\n")] {
+            assert_eq!(kept(Format::Toml, &["index", "registry"], cargo).unwrap(), expected);
+        }
+        let uv = "[[index]]\nurl = \"https://u:s@h\"\npassword = \"s\"\n";
+        assert_eq!(kept(Format::Toml, &["url"], uv).unwrap(), "[[index]]\nurl = \"https://h\"\n");
 
         let yarn = "npmScopes:\n  a:\n    server: https://h\n    npmAuthToken: s\n";
         assert_eq!(

@@ -144,11 +144,9 @@ impl Keeper {
         let mut added = Vec::new();
         for (path, limit) in outcome.limits {
             let guard = Guard { stamp: None, ..Guard::for_limit(&path, limit.denial) };
-            let known = self.guards.kept.get(&path).is_some_and(|it| {
-                it.response == guard.response || it.response == Response::Cover(CoverKind::Hidden)
-            });
-            if !known && self.plan.rules.granted(&path) > limit.denial.leaves() {
-                self.guards.kept.insert(path.clone(), guard);
+            if self.plan.rules.granted(&path) > limit.denial.leaves()
+                && self.guards.strengthen(&path, guard)
+            {
                 added.push(path);
             }
         }

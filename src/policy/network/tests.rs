@@ -295,7 +295,7 @@ fn narrowing_is_not_widening() {
         ("allow=a.com", "allow==x.a.com:443"),
         ("allow=10.0.0.0/8 private=*", "allow=10.1.0.0/16 private=a.com"),
         ("rule=a.com;ro;POST/x/**", "rule=a.com;GET;POST/x/*/y;443"),
-        ("allow=a.com,b.com rule=b.com;ro", "allow=a.com"),
+        ("allow=a.com,b.com rule=b.com;ro", "allow=a.com deny=b.com"),
         ("host=1 inbound=2", ""),
     ] {
         assert_eq!(policy(narrower).widenings(&policy(base)), [], "`{narrower}` after `{base}`");
@@ -322,6 +322,11 @@ fn a_second_rule_does_not_lift_the_one_on_an_address() {
     for range in ["64:ff9b::/96", "2002:cb00::/24", "2000::/3"] {
         assert_ne!(policy(&format!("{base} rule={range};full")).widenings(&policy(base)), []);
     }
+}
+
+#[test]
+fn a_rule_counts_for_a_host_that_the_user_may_be_asked_about() {
+    assert_ne!(policy("allow=a.com").widenings(&policy("allow=a.com rule=b.com;ro")), []);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::address::holds_wrapped;
 use super::pattern::Hosts;
+use super::verdict::Ground;
 use super::{Host, HostPattern, NetworkPolicy, Rule};
 use crate::policy::{Origin, Sourced};
 
@@ -157,7 +158,10 @@ impl NetworkPolicy {
 
         for (host, &port) in hosts.iter().flat_map(|host| ports.iter().map(move |p| (host, p))) {
             // A rule on an address also binds the names that lead to it, listed or not.
-            let unreachable = host.name().is_some() && !self.ground(host, port, &[]).allows();
+            // An unlisted name can still be allowed when the user is asked.
+            let ground = self.ground(host, port, &[]);
+            let unreachable =
+                host.name().is_some() && !ground.allows() && !matches!(ground, Ground::Unlisted);
             if unreachable || self.port_refusal(host, port).is_some() {
                 continue;
             }

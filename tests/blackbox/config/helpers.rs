@@ -157,3 +157,17 @@ fn a_helper_is_waited_for_where_the_caller_ignores_children() {
     let run = format!("{} run -c 'echo $WORD'", crate::rig::binary().display());
     assert_eq!(project.unjailed(&format!("env --ignore-signal=CHLD {run}")).ok(), "heard");
 }
+
+#[test]
+fn a_helper_gets_no_options_that_name_a_writable_path() {
+    let project = Project::new();
+    declare(&project, &[("SEEN", "echo \"[$OPTIONS]\"")]);
+    let (inside, outside) = (project.path("a b.cjs"), project.outside.join("a.cjs"));
+    for form in ["--require \"PATH\"", "-v --import=PATH", "-IPATH"] {
+        for (path, is_kept) in [(&inside, false), (&outside, true)] {
+            let options = form.replace("PATH", path.to_str().unwrap());
+            let seen = project.run(&["-c", "echo $SEEN"]).env("OPTIONS", &options).outcome();
+            assert_eq!(seen.ok(), format!("[{}]", if is_kept { &options } else { "" }));
+        }
+    }
+}

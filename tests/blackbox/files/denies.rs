@@ -261,3 +261,15 @@ fn an_exception_that_cannot_apply_is_pointed_out() {
     project.write("secrets/public", "text");
     project.contained("cat secrets/public").says("has no effect");
 }
+
+#[test]
+fn a_project_cannot_take_patterns_from_a_file_that_is_kept_from_it() {
+    let project = Project::new();
+    project.write("vis.yml", "jail: {filesystem: {deny_read_from: [ignored]}}");
+    project.global_config("jail: {filesystem: {deny_read: [.env]}}");
+    for (target, status) in [("~/password", 125), (".env", 125), ("list", 0)] {
+        let target = project.write(target, "/hunter2");
+        project.unjailed(&format!("ln -sf {} ignored", target.display())).ok();
+        project.run(&["true"]).outcome().exits(status);
+    }
+}

@@ -237,6 +237,23 @@ fn redirects_are_moved_aside(project: &Project) {
     project.jailed("test ! -e .git/commondir").exits(0).says("moved aside");
 }
 
+crate::on_namespace_backends!(a_project_cannot_keep_a_redirect_in_place);
+
+fn a_project_cannot_keep_a_redirect_in_place(project: &Project) {
+    project.repository();
+    project.unjailed("rm -r .git/hooks").ok();
+    for path in [".git/commondir", ".git/hooks"] {
+        let listing = |key| format!("echo 'jail: {{filesystem: {{{key}: [{path}]}}}}' >vis.yml");
+        let setups = ["deny_read_from", "deny_read", "deny_write"].map(listing);
+        for setup in setups.into_iter().chain([format!("ln -s {path} .vis")]) {
+            project.unjailed(&setup).ok();
+            project.jailed(&format!("echo ../evil >new && mv new {path}")).says("moved aside");
+            assert!(!project.path(path).exists(), "{setup}");
+            project.unjailed("rm -f vis.yml .vis").ok();
+        }
+    }
+}
+
 fn a_locked_git_directory_stays_protected(project: &Project) {
     project.repository();
     project.run(&["chmod", "000", ".git"]).outcome().exits(0);

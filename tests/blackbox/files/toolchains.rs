@@ -23,7 +23,10 @@ crate::on_every_backend!(
 /// Runs a script with these folders first on `PATH`.
 #[track_caller]
 fn with_path(project: &Project, folders: &[&str], script: &str) -> Outcome {
-    let folders = folders.iter().map(|it| project.path(it)).chain(["/usr/bin".into()]);
+    let folders = folders
+        .iter()
+        .map(|it| project.path(it))
+        .chain(["/usr/local/bin".into(), "/usr/bin".into()]);
     let mut jail = project.run(&["-c", &format!("echo started; {script}")]);
     let outcome = jail.env("PATH", std::env::join_paths(folders).unwrap()).outcome();
     outcome.prints("started\n");
@@ -163,8 +166,9 @@ fn registries_carry_over_without_credentials(project: &Project) {
         "~/.config/pip/pip.conf",
         "[global]\nindex-url = https://me:hunter2@pypi.corp.test/simple\n",
     );
+    project.write("~/.cargo/config.toml", "include = ['corp.toml']");
     project.write(
-        "~/.cargo/config.toml",
+        "~/.cargo/corp.toml",
         "[registries.corp]\nindex = \"sparse+https://crates.corp.test/\"\ntoken = \"hunter2\"\n",
     );
     project.write_program("~/.cargo/bin/cargo", "");
@@ -180,6 +184,38 @@ fn registries_carry_over_without_credentials(project: &Project) {
     why("npm.corp.test:443").exits(0);
     why("registry.npmjs.org:443").exits(0);
     why("pypi.corp.test:443").exits(1);
+}
+
+#[test]
+fn settings_in_the_workspace_allow_no_host() {
+    let project = Project::new();
+    for (folder, status) in [("cargo", 1), ("~/cargo", 0)] {
+        project.write(
+            format!("{folder}/config.toml"),
+            "registries.a.index = 'https://crates.corp.test/'",
+        );
+        let mut why =
+            project.vis_jail(&["why", "net", "--profile", "rust", "crates.corp.test:443"]);
+        why.env("CARGO_HOME", project.path(folder)).outcome().exits(status);
+    }
+}
+
+#[test]
+fn npm_keeps_the_registry_of_its_install_and_the_users_limits() {
+    let project = Project::new();
+    let bin = "~/.nvm/versions/node/v26/bin";
+    project.write_program(
+        format!("{bin}/node"),
+        "#!/bin/sh\nPATH=/usr/local/bin:/usr/bin exec node \"$@\"\n",
+    );
+    let registry = "registry=https://npm.corp.test/\n";
+    let get = "npm config get registry min-release-age";
+    project
+        .write(format!("{bin}/../etc/npmrc"), format!("{registry}//npm.corp.test/:_authToken=a"));
+    with_path(&project, &[bin], get).prints(registry);
+    project.write(format!("{bin}/../etc/npmrc"), registry);
+    project.write("~/.npmrc", "min-release-age=7\n");
+    with_path(&project, &[bin], get).prints(registry).prints("min-release-age=7");
 }
 
 fn a_program_that_is_not_granted_is_explained(project: &Project) {

@@ -180,12 +180,15 @@ signal.signal(signal.SIGIO, signal.SIG_IGN)
 leased = os.open("leased", os.O_RDONLY); fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
 if not (child := os.fork()):
     os.close(leased)
-    writer = threading.Thread(target=lambda: open("leased", "w").write("late")); writer.start(); writer.join()
+    write = lambda: os.write(libc.open(b"leased", os.O_WRONLY), b"late")
+    writer = threading.Thread(target=write); writer.start()
+    try: write(); writer.join()
+    except OSError: os._exit(1)
     os._exit(0)
 while fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_UNLCK: time.sleep(0.01)
 os.mkdir("meanwhile")
 os.kill(child, signal.SIGSTOP); os.waitpid(child, os.WUNTRACED); os.kill(child, signal.SIGCONT)
-os.close(leased); os.wait()"#;
+os.close(leased); assert os.wait()[1] == 0"#;
     // The kernel breaks a lease after 45 s.
     project.jailed_with(&["--timeout", "40s"], &python(&project, program)).ok();
     assert_eq!(project.read("leased"), "late");

@@ -306,3 +306,10 @@ print(server.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16).decode().
     assert_eq!(project.jailed(&script).ok(), "lo");
     assert_eq!(project.unjailed(&script).ok(), "near");
 }
+
+#[test]
+fn addresses_of_both_families_can_be_sorted() {
+    let project = project();
+    let program = "for flags in 0, socket.AI_PASSIVE: print(len(socket.getaddrinfo(None, 80, 0, 1, 0, flags)))";
+    assert_eq!(project.jailed(&python(&project, program)).ok(), "2\n2");
+}

@@ -92,6 +92,10 @@ fn events_arrive_as_they_are_sent(project: &Project) {
         let script =
             format!("curl -sSN {flag} {origin}/events | (read -r _; curl -sS {origin}/seen; cat)");
         project.jailed(&script).prints("data: second");
+        assert_eq!(
+            project.jailed(&format!("curl -sS {flag} {origin}/until-close")).ok(),
+            "all of it"
+        );
         assert!(!project.jailed(&format!("curl -sS {flag} {origin}/cut-off")).status.success());
     }
 }

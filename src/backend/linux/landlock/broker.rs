@@ -166,6 +166,8 @@ fn persist(
         // A signal for the whole process that no other thread takes was meant for this one.
         unclaimed = if shared { unclaimed + 1 } else { 0 };
         if is_certain || unclaimed > 25 {
+            // The kernel wakes the first thread for it, unless that blocks the signal.
+            let is_certain = is_certain || status.id("Tgid")? == status.id("Pid")?;
             return match on_signal {
                 OnSignal::Succeed => Ok(DONE),
                 OnSignal::Interrupt if is_certain => Err(Errno::from_raw_os_error(RESTART)),

@@ -79,7 +79,11 @@ impl Sockets {
     ) -> Result<Answer> {
         let host = as_the_kernel_reads(address).ip().to_canonical();
         if address.port() != DNS_PORT || !is_name_server(host) {
-            let connected = host.is_loopback().then(|| {
+            // A socket keeps the source address of its first connection. glibc tries IPv4 on an
+            // IPv6 one that it has disconnected, and aborts if that gives an IPv6 source.
+            let source = local_address(&held.socket)?.ip().to_canonical();
+            let fits = host.is_ipv6() || source.is_ipv4() || source.is_unspecified();
+            let connected = (host.is_loopback() && fits).then(|| {
                 self.ensure_bound(held).and_then(|()| net::connect(&held.socket, &address))
             });
             return connected.unwrap_or(Err(Errno::NETUNREACH)).map(|()| DONE);
