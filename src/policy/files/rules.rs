@@ -121,6 +121,11 @@ impl FileRules {
     }
 
     pub(crate) fn grant_over(&self, path: &Path) -> Option<(&Path, &Granted)> {
+        // Comparing bytes is far quicker than the map's own search, until there are many.
+        if self.grants.len() > 64 {
+            let found = path.ancestors().find_map(|above| self.grants.get_key_value(above));
+            return found.map(|(root, grant)| (root.as_path(), grant));
+        }
         // Parents sort first, so the last grant that holds the path is the innermost.
         let bytes = path.as_os_str().as_encoded_bytes();
         let holds = |root: &Path| {
