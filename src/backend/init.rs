@@ -102,6 +102,7 @@ impl<'a> Start<'a> {
             // Out of the way of signals meant for the launcher's group.
             group: Group::Session(None),
             limits: &[],
+            umask: None,
             may_be_stopped: false,
             #[cfg(target_os = "linux")]
             identity: self.identity,

@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<ExitCode, Failure> {
         Action::Diff { part, summary, json, policy } => {
             let policy = policy.load()?;
             let review = Draft::open(&policy, &part.name)?.review_of(&part.selection())?;
-            draft_diff::show(&review, &Names::new(&policy), !summary, json)?;
+            draft_diff::show(&review, &policy, !summary, json)?;
         }
         Action::Apply { part, force, policy } => {
             let policy = policy.load()?;

@@ -1,5 +1,7 @@
 //! How a draft's changes look. Every name and line in them is a jail's, and is kept inert.
 
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -8,6 +10,7 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use serde_json::json;
 use vis_jail::draft::{Change, Entry, Kind, Patch, Review, Status};
+use vis_jail::environment;
 use vis_jail::policy::Policy;
 use vis_jail::text::printable;
 
@@ -100,10 +103,11 @@ pub fn summary(changes: &[Change], names: &Names) -> String {
     text
 }
 
-pub fn show(review: &Review, names: &Names, patches: bool, json: bool) -> Result<(), Failure> {
+pub fn show(review: &Review, policy: &Policy, patches: bool, json: bool) -> Result<(), Failure> {
+    let names = &Names::new(policy);
     let is_terminal = io::stdout().is_terminal();
     let colour = AutoStream::choice(&io::stdout());
-    let mut pager = (is_terminal && !json).then(|| pager(names)).flatten();
+    let mut pager = (is_terminal && !json).then(|| pager(policy)).flatten();
     let sink: Box<dyn Write> = match pager.as_mut().and_then(|pager| pager.stdin.take()) {
         Some(pipe) => Box::new(BufWriter::new(pipe)),
         None => Box::new(BufWriter::new(io::stdout())),
@@ -143,17 +147,16 @@ pub fn show(review: &Review, names: &Names, patches: bool, json: bool) -> Result
     }
 }
 
-/// `$PAGER`, or `less`. It is never taken from the workspace, where a jail may have put one.
-fn pager(names: &Names) -> Option<Child> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let is_safe = |folder: &PathBuf| folder.is_absolute() && !folder.starts_with(&names.0);
-    let folders: Vec<_> = std::env::split_paths(&path).filter(is_safe).collect();
-    let less = || folders.iter().any(|it| it.join("less").is_file()).then(|| "less".into());
-    let script = std::env::var_os("PAGER").or_else(less).filter(|it| !it.is_empty())?;
+/// `$PAGER`, or `less`. It is never taken from a place where a jail may have put one.
+fn pager(policy: &Policy) -> Option<Child> {
+    let variables: HashMap<_, _> = environment::for_host_programs(policy).into_iter().collect();
+    let variable = |name: &str| variables.get(OsStr::new(name)).map(OsString::as_os_str);
+    let mut folders = std::env::split_paths(variable("PATH")?);
+    let less = || folders.any(|it| it.join("less").is_file()).then_some("less".as_ref());
+    let script = variable("PAGER").or_else(less).filter(|it| !it.is_empty())?;
     let mut command = Command::new("/bin/sh");
     command.arg("-c").arg(script).current_dir("/").stdin(Stdio::piped());
-    command.env("PATH", std::env::join_paths(&folders).ok()?);
-    command.env("LESS", std::env::var_os("LESS").unwrap_or("FRX".into())).spawn().ok()
+    command.env_clear().env("LESS", "FRX").envs(&variables).spawn().ok()
 }
 
 fn record(change: &Change, patch: &Patch) -> String {

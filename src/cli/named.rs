@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
@@ -91,17 +92,31 @@ pub fn start(args: StartArgs) -> Result<ExitCode, Failure> {
 
 fn hold(args: &StartArgs) -> Result<ExitCode, Failure> {
     rustix::process::setsid().map_err(std::io::Error::from)?;
+    let inherited = inherited_descriptors()?;
     let listener = Registry::open()?.claim(&args.name)?;
     let report = args.report.open()?;
     let jail = args.jail.builder(&report)?.start()?;
 
-    // Whoever reads the output of `start` must not be kept waiting by this process.
+    // Whoever reads the output of `start` must not be kept waiting by this process, nor a lock held.
+    inherited.into_iter().for_each(|descriptor| _ = nix::unistd::close(descriptor));
     let null = File::options().write(true).open("/dev/null")?;
     rustix::stdio::dup2_stderr(&null).map_err(std::io::Error::from)?;
     std::io::stdout().write_all(b"\n")?;
     rustix::stdio::dup2_stdout(&null).map_err(std::io::Error::from)?;
     listener.serve(&jail)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Those above the standard streams. Call it before anything is opened.
+fn inherited_descriptors() -> std::io::Result<Vec<RawFd>> {
+    let listed = std::fs::read_dir("/dev/fd")?.flatten();
+    let mut all: Vec<RawFd> =
+        listed.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+    // The listing's own has gone by now.
+    all.retain(|number| {
+        *number > 2 && std::fs::symlink_metadata(format!("/dev/fd/{number}")).is_ok()
+    });
+    Ok(all)
 }
 
 pub fn exec(args: ExecArgs) -> Result<ExitCode, Failure> {

@@ -22,7 +22,10 @@ const DATA: [&str; 3] = ["objects", "refs", "logs"];
 /// Whether the host's git would run or obey this file. The plan protects the repositories that it
 /// knows. This goes by name, so it also holds in those that the draft made or reached into.
 pub(super) fn would_obey(upper: &Upper, pair: &Pair) -> bool {
-    let Some(node) = pair.draft.filter(|node| !node.is_folder()) else { return false };
+    // A deletion counts too: it may be half of a move, whose other half is withheld.
+    let Some(node) = pair.draft.or(pair.host).filter(|node| !node.is_folder()) else {
+        return false;
+    };
     let is_dot_git = |name: &OsStr| name.eq_ignore_ascii_case(".git");
     let Some(gitdir) = pair.path.ancestors().find(|it| it.file_name().is_some_and(is_dot_git))
     else {
@@ -34,6 +37,9 @@ pub(super) fn would_obey(upper: &Upper, pair: &Pair) -> bool {
         [] => true,
         _ if node.kind.is_symlink() => true,
         [first, ..] if is_any(first, &DATA) => false,
+        [name] if name == "config" && pair.draft.is_none() => {
+            inspect::suspect(gitdir.parent().unwrap_or(gitdir)).is_some()
+        }
         [name] if name == "config" => !is_new_and_harmless(upper, gitdir),
         [.., last] => {
             let is_sample = pair.path.extension().is_some_and(|it| it == "sample");

@@ -7,6 +7,7 @@ use rustix::fs::FileType;
 
 use super::change::{Change, Entry, Kind, Status};
 use super::node::Node;
+use super::settle::Swaps;
 use super::store::{Bases, Folder, Record};
 use super::upper::{Pair, Upper};
 use super::{disk, git, terms};
@@ -61,12 +62,15 @@ impl Review {
         let (mut changes, mut details, mut upper) = (Vec::new(), Vec::new(), folder.upper());
         let (mut staying, mut faults) = (Vec::new(), Vec::new());
         for layer in record.outermost_layers() {
+            let mut swaps = Swaps::default();
             faults.extend(upper.walk(layer, |upper, pair| {
+                // A run that was killed, or is still going, has noted nothing.
+                let is_swapped = swaps.reach(pair, bases, record.began);
                 if judge.modes.at(&pair.path) == DraftMode::CopyOnly {
                     staying.push(pair.path.clone());
                     return pair.is_two_folders() && judge.modes.applies_within(&pair.path);
                 }
-                let Some((change, detail)) = judge.change(upper, pair) else {
+                let Some((change, detail)) = judge.change(upper, pair, is_swapped) else {
                     return pair.is_two_folders();
                 };
                 let is_withheld = matches!(change.status, Status::Withheld(_));
@@ -152,7 +156,7 @@ impl Review {
 }
 
 impl Judge<'_> {
-    fn change(&self, upper: &Upper, pair: &Pair) -> Option<(Change, Detail)> {
+    fn change(&self, upper: &Upper, pair: &Pair, is_swapped: bool) -> Option<(Change, Detail)> {
         let base = self.bases.get(pair.path.as_os_str());
         let has_same_content = has_same_content(upper, pair);
         let is_no_change = match (pair.host, pair.draft) {
@@ -174,7 +178,8 @@ impl Judge<'_> {
             return None;
         }
         let withheld = self.bar(upper, pair).map(Status::Withheld);
-        let status = withheld.or_else(|| self.conflict(pair).map(|it| Status::Conflict(it.into())));
+        let status = withheld
+            .or_else(|| self.conflict(pair, is_swapped).map(|it| Status::Conflict(it.into())));
         let note = pair.draft.and_then(|_| self.plan.reported_as(&pair.path));
         let change = described(pair, status.unwrap_or(Status::Ready), note);
         Some((change, Detail { pair: pair.clone(), has_same_content }))
@@ -186,9 +191,9 @@ impl Judge<'_> {
         if let Some(reason) = self.plan.bars_landing(path, is_folder) {
             return Some(reason);
         }
-        match Entry::of(pair.draft?).kind {
-            Kind::Special => Some("it is a FIFO, a socket or a device".into()),
-            Kind::Link if self.plan.guarded_under(path).is_some() => {
+        match pair.draft.map(|it| Entry::of(it).kind) {
+            Some(Kind::Special) => Some("it is a FIFO, a socket or a device".into()),
+            Some(Kind::Link) if self.plan.guarded_under(path).is_some() => {
                 let guarded = self.plan.guarded_under(path)?.display();
                 Some(format!("the link would redirect {guarded}, which is protected"))
             }
@@ -197,13 +202,14 @@ impl Judge<'_> {
         }
     }
 
-    fn conflict(&self, pair: &Pair) -> Option<&'static str> {
+    fn conflict(&self, pair: &Pair, is_swapped: bool) -> Option<&'static str> {
         let base = self.bases.get(pair.path.as_os_str());
         let Some(host) = pair.host else {
             let was_there = base.is_some_and(|base| !base.may_be_gone);
             return was_there.then_some("it was deleted on the host since the draft began");
         };
-        let is_unchanged = base.map_or(host.changed <= self.record.began, |base| base.is(host));
+        let is_unchanged =
+            base.map_or(host.changed <= self.record.began && !is_swapped, |base| base.is(host));
         (!is_unchanged && !self.is_only_refreshed(pair, &pair.path))
             .then_some("it was changed on the host since the draft began")
     }

@@ -31,6 +31,7 @@ pub(crate) struct Session {
     saved: Option<Record>,
     run_began: Time,
     lowers: Vec<PathBuf>,
+    copies: Vec<Node>,
     /// The grants and their overlays.
     mounts: Layout,
     /// The folders above the roots that some jail could change.
@@ -61,6 +62,7 @@ impl Session {
             saved,
             run_began,
             lowers,
+            copies: Vec::new(),
             mounts: Layout::default(),
             exposed,
             has_started: false,
@@ -75,7 +77,7 @@ impl Session {
         let modes = plan.draft_modes(policy);
         plan.mount_apart(&modes);
         let mut upper = self.folder.upper();
-        let (mut overlays, mut layers) = (Vec::new(), Vec::new());
+        let (mut overlays, mut layers, mut copies) = (Vec::new(), Vec::new(), Vec::new());
         let mut furnished = plan.layout.clone();
         let home = plan.private_home();
         for (grant, to_furnish) in plan.layout.grants.iter_mut().zip(&mut furnished.grants) {
@@ -89,12 +91,20 @@ impl Session {
                 to_furnish.source.clone_from(&grant.source);
             } else if grant.kind == GrantKind::ReadWrite && modes.at(&target) != DraftMode::Shared {
                 let is_folder = target.is_dir();
-                self.make_layer(&upper, &target, is_folder)?;
+                copies.extend(self.make_layer(&upper, &target, is_folder)?);
                 match is_folder {
                     true => overlays.push(over(upper.place(&target))?),
                     false => grant.source = upper.place(&target),
                 }
                 layers.push(target);
+            } else if grant.kind == GrantKind::ReadOnly
+                && self.record.layers.iter().any(|layer| *layer == target)
+                && Node::at(&upper.place(&target)).is_some()
+            {
+                return Err(self.folder.refusal(format!(
+                    "this policy has {} read-only, which would show your files and not the draft's",
+                    target.display()
+                )));
             }
         }
         plan.furnish(&furnished)?;
@@ -115,7 +125,7 @@ impl Session {
         let is_new = |layer: &OsString| !self.record.layers.contains(layer);
         let new: Vec<_> = layers.iter().map(OsString::from).filter(is_new).collect();
         self.record.layers.extend(new);
-        self.lowers = layers;
+        (self.lowers, self.copies) = (layers, copies);
         if self.saved.as_ref() != Some(&self.record) {
             self.folder.save_record(&self.record)?;
         }
@@ -135,22 +145,29 @@ impl Session {
         Ok(Overlay { target: target.into(), upper, work })
     }
 
-    /// Overlayfs takes only folders, so a root that is one file is copied.
-    fn make_layer(&self, upper: &Upper, root: &Path, is_folder: bool) -> Result<(), Error> {
+    /// Overlayfs takes only folders, so a root that is one file is copied. Gives a new copy.
+    fn make_layer(
+        &self,
+        upper: &Upper,
+        root: &Path,
+        is_folder: bool,
+    ) -> Result<Option<Node>, Error> {
         let folder = if is_folder { root } else { root.parent().unwrap_or(root) };
         self.require_unreplaced(upper, folder)?;
         let make = || {
             upper.make_way(folder)?;
             let place = upper.place(root);
             if is_folder || Node::at(&place).is_some() {
-                return Ok(());
+                return Ok(None);
             }
             let (host, copy) = (disk::open_file(root)?, self.folder.path.join("copy"));
             hostile::remove_tree(&copy)?;
             let file = disk::create_file(&copy)?;
             disk::copy(&host, &file)?;
             file.set_permissions(host.metadata()?.permissions())?;
-            std::fs::rename(copy, place)
+            // A write within this tick of the clock then shows too.
+            file.set_modified(host.metadata()?.modified()?)?;
+            std::fs::rename(copy, &place).map(|()| Node::at(&place))
         };
         make().step(|| format!("make a draft of {}", root.display()))
     }
@@ -234,7 +251,13 @@ impl Session {
                 root.display()
             ));
         }
-        let run = settle::Run { began: self.run_began, layers: &self.lowers, plan, observer };
+        let run = settle::Run {
+            began: self.run_began,
+            layers: &self.lowers,
+            copies: &self.copies,
+            plan,
+            observer,
+        };
         if let Err(error) = settle::after(&run, &self.folder, &self.record) {
             observer.warn(error.to_string());
         }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::disk;
 use super::node::{Base, Node, Time};
 use super::review::has_same_content;
 use super::store::{Bases, Folder, Record};
 use super::upper::{Pair, Upper};
+use super::{disk, git};
 use crate::Error;
 use crate::error::Step;
 use crate::events::{Event, Observer};
@@ -18,6 +18,8 @@ const TICK: u32 = 10_000_000;
 pub(super) struct Run<'a> {
     pub began: Time,
     pub layers: &'a [PathBuf],
+    /// The copies of single-file roots that were made for this run, as they were then.
+    pub copies: &'a [Node],
     pub plan: &'a Plan,
     pub observer: &'a Observer,
 }
@@ -28,12 +30,17 @@ pub(super) fn after(run: &Run<'_>, folder: &Folder, record: &Record) -> Result<(
         (seconds, nanoseconds) if nanoseconds >= TICK => (seconds, nanoseconds - TICK),
         (seconds, nanoseconds) => (seconds - 1, nanoseconds + 1_000_000_000 - TICK),
     };
-    let mut notes = Notes { bases: folder.bases()?, began: record.began, swapped: None };
+    let mut notes = Notes { bases: folder.bases()?, began: record.began, swaps: Swaps::default() };
     let (known, mut edited, mut upper) = (notes.bases.len(), Vec::new(), folder.upper());
     for layer in run.layers {
         upper.walk(layer, |upper, pair| {
             let place = upper.place(&pair.path);
-            let is_idle_copy = pair.path == *layer && is_the_same_file(upper, pair);
+            // Left in the draft, these would hide what the host does next.
+            let is_idle_copy = pair.path == *layer
+                && (is_the_same_file(upper, pair)
+                    || pair.draft.is_some_and(|it| run.copies.contains(&it)))
+                || pair.host.is_some()
+                    && git::is_only_refreshed(folder, record, &pair.path, &place);
             if is_idle_copy || pair.draft.is_some_and(Node::is_placeholder) {
                 drop(disk::remove(&place, false));
                 return false;
@@ -68,29 +75,39 @@ fn is_the_same_file(upper: &Upper, pair: &Pair) -> bool {
         && has_same_content(upper, pair)
 }
 
-/// A ctime cannot tell that a file was deleted, or that its folder was swapped for an older one.
+/// Follows a walk, to tell when it is in a folder that the host has swapped for an older one.
+#[derive(Default)]
+pub(super) struct Swaps(Option<PathBuf>);
+
+impl Swaps {
+    pub(super) fn reach(&mut self, pair: &Pair, bases: &Bases, began: Time) -> bool {
+        self.0.take_if(|folder| !pair.path.starts_with(folder));
+        // A name that comes or goes moves both times, and a rename of the folder only one.
+        let was_moved = |host: Node| match bases.get(pair.path.as_os_str()) {
+            Some(base) => !base.has_inode_of(host),
+            None => host.changed > began && host.changed != host.modified,
+        };
+        if pair.is_two_folders() && pair.host.is_some_and(was_moved) {
+            self.0.get_or_insert_with(|| pair.path.clone());
+        }
+        self.0.is_some()
+    }
+}
+
+/// A ctime cannot tell that a file was deleted, or that its folder was swapped.
 struct Notes {
     bases: Bases,
     began: Time,
-    /// The folder that the walk is in, if the host has moved it there.
-    swapped: Option<PathBuf>,
+    swaps: Swaps,
 }
 
 impl Notes {
     fn take(&mut self, pair: &Pair, host: Node) {
-        self.swapped.take_if(|folder| !pair.path.starts_with(folder));
+        let is_swapped = self.swaps.reach(pair, &self.bases, self.began);
         let is_old = host.changed <= self.began;
         let base = if pair.is_two_folders() {
-            // A name that comes or goes moves both times, and a rename of the folder only one.
-            let was_moved = match self.bases.get(pair.path.as_os_str()) {
-                Some(base) => !base.has_inode_of(host),
-                None => !is_old && host.changed != host.modified,
-            };
-            if was_moved {
-                self.swapped.get_or_insert_with(|| pair.path.clone());
-            }
             (is_old || pair.draft.is_some_and(|it| it.mode == host.mode)).then(|| Base::of(host))
-        } else if self.swapped.is_some() {
+        } else if is_swapped {
             Some(Base::lost())
         } else {
             is_old.then(|| Base::of(host))

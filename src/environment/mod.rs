@@ -31,6 +31,12 @@ const KEEP_VALUES_FOR: Duration = Duration::from_secs(5 * 60);
 /// Long enough that one launch does not wait for a hanging helper twice.
 const KEEP_FAILURES_FOR: Duration = Duration::from_secs(10);
 
+/// This process's variables, for a program that is to run on the host. What names a place that a
+/// jail could write is left out, as it is for a `command` entry.
+pub fn for_host_programs(policy: &Policy) -> Vec<(OsString, OsString)> {
+    Quarantine::new(policy, None).variables()
+}
+
 /// What one jail has read from the host: dotenv files for good, helpers' values for a while.
 #[derive(Default)]
 pub(crate) struct Cache {

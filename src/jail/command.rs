@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::RawMode;
 use serde::{Deserialize, Serialize};
 
 use super::child::Handle;
@@ -40,6 +41,7 @@ pub(super) struct Invocation {
     pub timeout: Option<Duration>,
     pub terminal: Option<Terminal>,
     pub kill_on_drop: bool,
+    pub umask: Option<RawMode>,
 }
 
 type Message = (Report, Vec<OwnedFd>);

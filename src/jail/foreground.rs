@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rustix::fs::Mode;
+
 use super::stdio::Stream;
 use super::{Command, Exit};
 use crate::backend::{self, Init};
@@ -58,6 +60,9 @@ impl Command {
         let console = Console::find();
         let mut command = self.clone();
         command.kill_on_drop(true);
+        let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+        rustix::process::umask(umask);
+        command.invocation.umask = Some(umask.as_raw_mode());
         command.invocation.terminal = console.as_ref().map(|console| Terminal {
             rows: 0,
             columns: 0,

@@ -8,7 +8,7 @@ use super::system;
 use crate::error::Error;
 use crate::host::hostile;
 use crate::host::resolve::Trail;
-use crate::policy::files::denies::Denial;
+use crate::policy::files::denies::{Denial, Denies, DenyRule};
 use crate::policy::files::rules::Cause;
 use crate::policy::files::{DenyList, PathPattern, Program};
 use crate::policy::{Origin, Sourced};
@@ -48,7 +48,7 @@ pub(super) fn gather(survey: &mut Survey) -> Result<(), Error> {
     Ok(())
 }
 
-/// Call it once the grants are known.
+/// Call it once the grants and the limits are known.
 pub(super) fn require_readable_lists(survey: &mut Survey) -> Result<(), Error> {
     for Sourced { value: path, origin } in &survey.policy.files.deny_read_from {
         let trail = survey.resolver.follow(path);
@@ -72,13 +72,17 @@ fn is_kept_from(origin: &Origin, named: &Path, file: &Path, survey: &Survey) -> 
     let folder = config.parent().unwrap_or(config);
     let is_projects =
         survey.ground.over(config).is_some() || launcher.start_dir.starts_with(folder);
-    let denial = denies.rule_for(file, false).map(|rule| &denies.rules[rule]);
-    let denial = denial.filter(|it| it.denial == Denial::Read).map(|it| &it.pattern.origin);
-    let is_own = |denial: &Origin| matches!(denial, Origin::File { path, .. } if path == config || **path == *named);
+    let is_others = |rule: &&DenyRule| {
+        let is_own = matches!(&rule.pattern.origin, Origin::File { path, .. } if path == config || **path == *named);
+        rule.denial == Denial::Read && !is_own
+    };
+    let others = Denies { rules: denies.rules.iter().filter(is_others).cloned().collect() };
+    let mut limits = file.ancestors().filter_map(|above| survey.rules.limits.get(above));
+    let is_hidden =
+        others.rule_for(file, false).is_some() || limits.any(|it| it.denial == Denial::Read);
     is_projects
         && !config.starts_with(launcher.home.join(".vis"))
-        && (!denial.is_none_or(is_own)
-            || !file.starts_with(folder) && survey.rules.granted(file).is_none())
+        && (is_hidden || !file.starts_with(folder) && survey.rules.granted(file).is_none())
 }
 
 fn read_gitignore(path: &Path, trail: &Trail, folder: &Path) -> Result<DenyList, String> {

@@ -38,7 +38,9 @@ impl Plan {
             // A planted link must not open a way through to the host.
             let is_trusted =
                 root.draft < DraftMode::CopyAndApply || self.ground.planted_link(&trail).is_none();
-            if root.access == Access::ReadWrite && trail.kind.is_some() && is_trusted {
+            // What the draft makes in place of a missing one must not land either.
+            let counts = trail.kind.is_some() || root.draft == DraftMode::CopyOnly;
+            if root.access == Access::ReadWrite && counts && is_trusted {
                 let mode = modes.entry(trail.real).or_insert(root.draft);
                 *mode = root.draft.min(*mode);
             }
@@ -52,7 +54,7 @@ impl Plan {
         for path in modes.0.keys() {
             let Some((root, around)) = self.rules.grant_over(path) else { continue };
             let is_writable = self.rules.decide(path, true).access == Some(Access::ReadWrite);
-            if is_writable && is_shared(root) != is_shared(path) {
+            if is_writable && is_shared(root) != is_shared(path) && path.exists() {
                 let what = Supply::Host(Access::ReadWrite);
                 let granted = Granted { what, label: around.label.clone() };
                 self.rules.grants.insert(path.clone(), granted);

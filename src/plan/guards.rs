@@ -1,6 +1,6 @@
 //! The protected and the reported files: those that tools on the host run or obey.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::covers::Wanted;
@@ -11,11 +11,11 @@ use super::layout::CoverKind;
 use super::survey::Survey;
 use crate::error::Error;
 use crate::host::hostile;
-use crate::host::resolve::{Resolver, Stamp};
+use crate::host::resolve::{Resolver, Stamp, Trail};
 use crate::policy::Origin;
 use crate::policy::files::denies::{Denial, Denies};
 use crate::policy::files::rules::FileRules;
-use crate::policy::files::{LOCAL_FOLDER, PROJECT_TIERS};
+use crate::policy::files::{Access, LOCAL_FOLDER, PROJECT_TIERS};
 
 const JAIL_CONFIG: &str = "jail config";
 pub(super) const NEW_PROJECT_FILE: &str = "it sets the policy of later jails";
@@ -119,13 +119,14 @@ impl Sources {
         pinned: Vec<PathBuf>,
     ) -> Self {
         let (files, launcher) = (&survey.policy.files, &survey.policy.launcher);
-        let writable: Vec<_> = survey
-            .rules
-            .grants
-            .keys()
-            .filter(|it| survey.rules.is_writable_ground(it) && !survey.files.contains(*it))
-            .cloned()
-            .collect();
+        // A workspace or a root inside another has no grant of its own.
+        let roots = files.roots.iter().filter(|it| it.value.access == Access::ReadWrite);
+        let named = roots.map(|it| &*it.value.path).chain(survey.policy.workspace());
+        let named = named.map(|it| survey.resolver.follow(it)).filter(Trail::is_folder);
+        let mut writable: BTreeSet<_> = named.map(|it| it.real).collect();
+        writable
+            .extend(survey.rules.grants.keys().filter(|it| !survey.files.contains(*it)).cloned());
+        writable.retain(|it| survey.rules.is_writable_ground(it));
         let mut fixed = Vec::new();
         let mut list = |path: PathBuf, what, duty| fixed.push(Listed { path, what, duty });
 
@@ -225,13 +226,10 @@ impl Sources {
             ..Guards::default()
         };
         let (listed, mut seen) = (explorer.found, HashSet::new());
-        for listed in &listed {
-            // A project can have any path listed, and must not displace a stronger duty by that.
-            let path = listed.path.as_os_str();
-            let is_moot = listed.duty == Duty::Report && seen.contains(&(path, Duty::Protect));
-            if is_moot || !seen.insert((path, listed.duty)) {
-                continue;
-            }
+        // A project can have any path listed, and must not displace another duty by that.
+        for listed in
+            listed.iter().filter(|it| seen.insert((it.path.as_os_str(), it.duty, it.what)))
+        {
             let liftable =
                 !listed.path.starts_with(self.home.join(".vis")) && listed.duty != Duty::Pin;
             if liftable && self.is_lifted(&listed.path) {
@@ -269,11 +267,13 @@ impl Guard {
 
     /// Lets hooks or config appear, and protects them from then on. A redirect is never let in.
     pub(super) fn admit(&mut self) {
-        if self.response == Response::MoveAside
-            && [repository::CONFIG, repository::HOOKS].contains(&self.what)
-        {
+        if self.response == Response::MoveAside && self.is_gits() {
             self.response = Response::Cover(CoverKind::ReadOnly);
         }
+    }
+
+    fn is_gits(&self) -> bool {
+        [repository::CONFIG, repository::HOOKS].contains(&self.what)
     }
 
     pub(super) fn is_read_only(&self) -> bool {
@@ -292,9 +292,18 @@ impl Guard {
 impl Guards {
     /// Keeps the stronger of this guard and the one that the path has. Says whether that is this.
     pub(super) fn strengthen(&mut self, path: &Path, guard: Guard) -> bool {
-        let is_stronger = self.kept.get(path).is_none_or(|it| guard.response.outranks(it.response));
-        if is_stronger {
+        let Some(kept) = self.kept.get_mut(path) else {
             self.kept.insert(path.into(), guard);
+            return true;
+        };
+        let gits = [&*kept, &guard].into_iter().find(|it| it.is_gits()).map(|it| it.what);
+        let is_stronger = guard.response.outranks(kept.response);
+        if is_stronger {
+            *kept = guard;
+        }
+        // A change to these has the guards listed again, whatever else covers them.
+        if let Some(what) = gits.filter(|_| kept.response != Response::MoveAside) {
+            kept.what = what;
         }
         is_stronger
     }

@@ -27,7 +27,7 @@ pub(super) fn protect_other_names(guards: &mut Guards, rules: &FileRules) {
                 entry.metadata().ok().map(|it| it.dev()) == guard.stamp.map(|it| it.device)
             };
             if let Some(guard) = shared.get(&entry.ino()).filter(same_device) {
-                guards.kept.insert(entry.path(), guard.clone());
+                guards.strengthen(&entry.path(), guard.clone());
             } else if entry.file_type().is_ok_and(|it| it.is_dir())
                 && !rules.grants.contains_key(&entry.path())
             {

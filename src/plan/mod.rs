@@ -107,7 +107,6 @@ impl Plan {
         let global_git = git::global::grant(&mut survey)?;
         profiles::grant(&mut survey, &as_written);
         drop_needless_grants(&mut survey.rules);
-        deny_lists::require_readable_lists(&mut survey)?;
 
         system::hide_secrets(&mut survey);
         #[cfg(target_os = "linux")]
@@ -129,6 +128,7 @@ impl Plan {
             .into_iter()
             .for_each(|(path, at)| survey.rules.aliases.entry(path).or_default().push(at));
         restrict_grants(&mut survey);
+        deny_lists::require_readable_lists(&mut survey)?;
 
         let sources = Sources::new(&mut survey, global_git, pinned);
         let mut guards = sources.guards(&mut survey.resolver, &survey.rules)?;

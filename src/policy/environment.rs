@@ -40,7 +40,7 @@ pub(crate) fn set_variable(variables: &mut Variables, name: &str, value: impl In
 
 /// `all_proxy` is left out: httpx and others fail on a SOCKS URL, and an HTTP one adds nothing.
 pub(crate) fn proxy_variables(url: String) -> impl Iterator<Item = (OsString, OsString)> {
-    let local = "localhost,127.0.0.1,::1,0.0.0.0".to_owned();
+    let local = "localhost,127.0.0.1,::1,0.0.0.0,::,127.0.0.0/8".to_owned();
     [("http_proxy", url.clone()), ("https_proxy", url), ("no_proxy", local)]
         .into_iter()
         .flat_map(|(name, value)| [(name.to_uppercase(), value.clone()), (name.into(), value)])

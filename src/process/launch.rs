@@ -54,6 +54,7 @@ pub(super) fn launch(
         directory: Some(&c_string(&request.directory)?),
         group,
         limits,
+        umask: request.umask,
         may_be_stopped,
         #[cfg(target_os = "linux")]
         identity: None,

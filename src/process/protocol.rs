@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use rustix::fs::RawMode;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::spawn::Failure;
@@ -27,6 +28,8 @@ pub(crate) struct Spawn {
     pub terminal: Option<Terminal>,
     /// The command is killed when the other end of its link closes.
     pub kill_on_drop: bool,
+    /// In place of the one that the jail was started with.
+    pub umask: Option<RawMode>,
 }
 
 /// A terminal to make for a command.

@@ -32,6 +32,7 @@ pub(crate) struct Program<'a> {
     pub directory: Option<&'a CStr>,
     pub group: Group<'a>,
     pub limits: &'a [(Resource, Rlimit)],
+    pub umask: Option<rustix::fs::RawMode>,
     /// A hostile process could stop the child before `exec`, and the caller must not wait on that.
     pub may_be_stopped: bool,
     /// Starts it as the first process of new user and PID namespaces.
@@ -232,6 +233,9 @@ impl Child<'_> {
             }
         }
         self.arrange_descriptors()?;
+        if let Some(mask) = self.program.umask {
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
+        }
         for (resource, limit) in self.program.limits {
             rustix::process::setrlimit(*resource, *limit)?;
         }

@@ -179,3 +179,15 @@ fn a_start_that_fails_says_why() {
     project.vis_jail(&["start", "web"]).outcome().exits(2).says("did you mean");
     assert_eq!(project.vis_jail(&["list"]).outcome().ok(), "");
 }
+
+on_every_backend!(start_keeps_no_lock_and_exec_brings_its_umask);
+
+fn start_keeps_no_lock_and_exec_brings_its_umask(project: &Project) {
+    let vis = crate::rig::binary().display().to_string();
+    let _named = Named(project);
+    project
+        .unjailed(&format!("umask 22; flock lock {vis} start web --backend {}", project.backend))
+        .ok();
+    project.unjailed("flock --nonblock lock true").ok();
+    assert_eq!(project.unjailed(&format!("umask 77; {vis} exec web -c umask")).ok(), "0077");
+}

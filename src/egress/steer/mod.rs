@@ -12,7 +12,7 @@ mod records;
 mod unheard;
 
 use std::cell::OnceCell;
-use std::io;
+use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -214,11 +214,22 @@ pub(crate) fn stop_pacing(socket: impl AsFd) {
 pub(super) fn resolver_files() -> [GeneratedFile; 3] {
     let system = rustix::system::uname();
     let name = system.nodename().to_string_lossy();
+    let also = if localhost_has_ipv6() { "localhost " } else { "" };
     let hosts =
-        format!("127.0.0.1 localhost\n::1 localhost ip6-localhost\n127.0.0.1 {name}\n::1 {name}\n");
+        format!("127.0.0.1 localhost\n::1 {also}ip6-localhost\n127.0.0.1 {name}\n::1 {name}\n");
     let resolver = format!("nameserver {}\noptions edns0 timeout:15 attempts:2\n", RESOLVER.ip());
     let sources = "passwd: files\ngroup: files\nhosts: files dns\nnetworks: files\n\
                    protocols: files\nservices: files\n";
     [("/etc/hosts", hosts), ("/etc/resolv.conf", resolver), ("/etc/nsswitch.conf", sources.into())]
         .map(|(path, content)| GeneratedFile { path: path.into(), content: content.into() })
+}
+
+/// It decides which address a server on `localhost` binds, and that must be as it is outside.
+fn localhost_has_ipv6() -> bool {
+    // The rest may be a long list of blocked names.
+    let start = std::fs::File::open("/etc/hosts").and_then(|it| io::read_to_string(it.take(4096)));
+    start.unwrap_or_default().lines().any(|line| {
+        let mut words = line.split('#').next().unwrap_or(line).split_whitespace();
+        words.next() == Some("::1") && words.any(|name| name == "localhost")
+    })
 }

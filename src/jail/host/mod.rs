@@ -126,6 +126,7 @@ impl Place for Host {
             timeout: invocation.timeout.into_iter().chain(limit).min(),
             terminal: invocation.terminal,
             kill_on_drop: invocation.kill_on_drop,
+            umask: invocation.umask,
         };
         // A job on a terminal waits for the launcher before it starts.
         let can_wait = request.terminal.is_none();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::config::{self, ConfigFile};
 use super::{GitDirs, pointer};
@@ -15,6 +15,7 @@ use crate::plan::guards::{Duty, Listed};
 
 pub(in crate::plan) const CONFIG: &str = "git config";
 pub(in crate::plan) const HOOKS: &str = "git hooks";
+pub(in crate::plan) const SUBMODULE: &str = "a submodule's git directory";
 const REDIRECT: &str = "a file that redirects git";
 /// Husky's hooks only pass on to these, one folder up, which checkouts must be able to change.
 const HUSKY_HOOKS: &[&str] = &[
@@ -138,7 +139,13 @@ impl Explorer<'_> {
             places.extend(self.subfolders(&gitdir.join("modules")).into_iter().map(Place::Modules));
         }
         files.iter().for_each(|file| self.note(file.path.clone(), CONFIG, Duty::Obeyed));
-        self.note(common.join("commondir"), REDIRECT, Duty::Forbidden);
+        // A jail can name a worktree's own directory as a repository, to have its pointer moved.
+        let is_worktrees = common.parent().is_some_and(|it| it.ends_with("worktrees"))
+            && ["commondir", "gitdir"]
+                .iter()
+                .all(|it| self.resolver.follow(&common.join(it)).is_file());
+        let duty = if is_worktrees { Duty::Existing } else { Duty::Forbidden };
+        self.note(common.join("commondir"), REDIRECT, duty);
         self.hooks(common.join("hooks"));
 
         let mut checkouts: Vec<_> =
@@ -199,6 +206,10 @@ impl Explorer<'_> {
                 (self.is_unprotected)(&common.join("config")) || known.contains(&module.subsection);
             // Git would reuse a directory of this name, hooks and all.
             let name = OsStr::from_bytes(module.subsection.as_deref().unwrap_or_default());
+            // Any other name would lead out of `modules`, to whatever guard the jail wants lifted.
+            let is_plain =
+                Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
+            let expected = expected && is_plain;
             let gitdir = common.join("modules").join(name);
             if expected {
                 self.registered.extend([gitdir.clone(), folder.join(".git")]);
@@ -206,7 +217,7 @@ impl Explorer<'_> {
             if name.len() < libc::PATH_MAX as usize && self.resolver.follow(&gitdir).is_absent() {
                 match expected {
                     true => self.note(gitdir, "git obeys the config and hooks in it", Duty::Report),
-                    false => self.note(gitdir, "a submodule's git directory", Duty::Obeyed),
+                    false => self.note(gitdir, SUBMODULE, Duty::Obeyed),
                 }
             }
             let dot_git = folder.join(".git");

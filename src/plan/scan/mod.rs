@@ -218,10 +218,10 @@ impl<'a> Scan<'a> {
         for found in all {
             outcome.wanted.extend(found.matches.into_iter().map(|(path, rule)| {
                 // Pins cost as much as covers, and `**/name` holds wherever the folder goes.
-                let floats = rules
-                    .grant_over(&path)
-                    .is_some_and(|(root, _)| denies.matches_anywhere(rule, root))
-                    && (outcome.aliases.is_empty() || denies.rule_for(&path, true) == Some(rule));
+                let floats = rules.grant_over(&path).is_some_and(|(root, _)| {
+                    denies.matches_anywhere(rule, root) && !denies.ties_down(&path, root)
+                }) && (outcome.aliases.is_empty()
+                    || denies.rule_for(&path, true) == Some(rule));
                 Wanted { path, kind: denies.rules[rule].denial.into(), pin_parents: !floats }
             }));
             outcome.limits.extend(found.unsearchable.into_iter().map(|(path, rule)| {

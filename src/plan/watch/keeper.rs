@@ -177,7 +177,11 @@ impl Keeper {
         };
         // A submodule that the host has just registered is about to get its `.git`.
         for path in &now.registered_submodules {
-            if self.guards.kept.get(path).is_some_and(|it| it.response == Response::MoveAside) {
+            let awaits_it = |guard: &Guard| {
+                guard.response == Response::MoveAside
+                    && (guard.what == repository::SUBMODULE || path.ends_with(".git"))
+            };
+            if self.guards.kept.get(path).is_some_and(awaits_it) {
                 self.guards.kept.remove(path);
                 self.guards
                     .reported

@@ -42,7 +42,7 @@ pub(super) fn changes(plan: &Plan, guards: &Guards, observer: &Observer) {
                 if before.is_some() { "changed" } else { "created" },
                 listed.what,
             );
-        } else if plan.rules.grants.contains_key(folder)
+        } else if plan.sources.folders.iter().any(|(root, _)| root == folder)
             && !path.symlink_metadata().is_ok_and(|it| it.is_dir())
         {
             // The next run would take it for a linked worktree, and grant what it points to.

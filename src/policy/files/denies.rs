@@ -179,6 +179,22 @@ impl Denies {
         denial == Denial::Read && floats(&self.rules[rule]) && exceptions.all(floats)
     }
 
+    /// Whether some rule that matches at or under `path` would be escaped by moving its folder.
+    pub(crate) fn ties_down(&self, path: &Path, root: &Path) -> bool {
+        let is_fixed = |rule| self.denies(rule) && !self.matches_anywhere(rule, root);
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return false };
+        (0..self.rules.len()).any(is_fixed)
+            && self.follow(self.start(), parent, true).next.progress.iter().any(|&(rule, done)| {
+                is_fixed(rule)
+                    && match &self.segments(rule)[done..] {
+                        [Segment::AnyDepth, _, ..] => path.is_dir(),
+                        [Segment::AnyDepth] => true,
+                        [segment, ..] => fits(segment, name),
+                        [] => false,
+                    }
+            })
+    }
+
     fn denies(&self, rule: usize) -> bool {
         !self.rules[rule].pattern.value.exception
     }

@@ -58,7 +58,9 @@ fn a_terminal_gets_colours_and_a_pager() {
         &format!("{} draft diff d", crate::rig::binary().display()),
         "/dev/null",
     ]);
-    command.env("PATH", format!("{}:/usr/bin", project.path("bin").display()));
+    let tools = project.write_program("~/tools/sed", "#!/bin/sh\necho planted").with_file_name("");
+    project.jailed_with(&["--rw", tools.to_str().unwrap()], "true").ok();
+    command.env("PATH", format!("{}:{}:/usr/bin", project.path("bin").display(), tools.display()));
     command.env("TERM", "xterm").env("PAGER", "sed s/^/paged:/");
     command.outcome().prints("paged:\u{1b}[32m+new");
 }

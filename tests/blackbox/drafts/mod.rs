@@ -5,6 +5,7 @@ mod guarding;
 mod hostile;
 mod property;
 mod running;
+mod sharing;
 mod surviving;
 
 use std::collections::BTreeMap;

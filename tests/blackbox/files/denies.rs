@@ -272,4 +272,8 @@ fn a_project_cannot_take_patterns_from_a_file_that_is_kept_from_it() {
         project.unjailed(&format!("ln -sf {} ignored", target.display())).ok();
         project.run(&["true"]).outcome().exits(status);
     }
+    project.write("held/pin", "/hunter2");
+    project.global_config("jail: {filesystem: {deny_read: [held/pin]}}");
+    project.write("vis.yml", "jail: {filesystem: {deny_read_from: [held/pin], deny_read: [held]}}");
+    project.run(&["true"]).outcome().exits(125).says("may not read it");
 }

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod denies;
+mod displacing;
 mod git;
 mod grants;
 mod lasting;

@@ -302,3 +302,9 @@ fn what_the_host_saves_is_reported_only_if_a_command_could_write_it() {
     assert!(output.status.success() && said.contains("/free"), "{said}");
     assert!(!said.contains(".git/config") && !said.contains("new.lock"), "{said}");
 }
+
+#[test]
+fn a_nameless_temp_file_can_be_made() {
+    let project = project();
+    project.jailed(&python(&project, "assert libc.tmpfile()")).ok();
+}

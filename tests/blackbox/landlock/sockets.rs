@@ -310,6 +310,8 @@ print(server.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16).decode().
 #[test]
 fn addresses_of_both_families_can_be_sorted() {
     let project = project();
-    let program = "for flags in 0, socket.AI_PASSIVE: print(len(socket.getaddrinfo(None, 80, 0, 1, 0, flags)))";
-    assert_eq!(project.jailed(&python(&project, program)).ok(), "2\n2");
+    let program =
+        "for flags in 0, socket.AI_PASSIVE: print(socket.getaddrinfo(None, 80, 0, 1, 0, flags))";
+    let script = python(&project, program);
+    assert_eq!(project.jailed(&script).ok(), project.unjailed(&script).ok());
 }

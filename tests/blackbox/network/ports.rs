@@ -124,3 +124,19 @@ c = socket.create_connection(('127.0.0.1', {port})); s.accept()"
     );
     project.jailed(&super::python(project, &own)).ok();
 }
+
+crate::on_every_backend!(a_server_is_reached_as_it_names_itself);
+
+fn a_server_is_reached_as_it_names_itself(project: &Project) {
+    let program = r#"
+import http.server, socket, subprocess, threading
+class Both(http.server.ThreadingHTTPServer): address_family = socket.AF_INET6
+server = Both(("::", 0), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+for host in "[::]", "0.0.0.0", "127.0.0.2", "localhost":
+    subprocess.run(["curl", "-fsSo/dev/null", f"http://{host}:{server.server_port}/"], check=True)
+print({found[0] for found in socket.getaddrinfo("localhost", 80)})
+"#;
+    let script = super::python(project, program);
+    assert_eq!(project.jailed(&script).ok(), project.unjailed(&script).ok());
+}

@@ -149,7 +149,7 @@ fn persist(
     on_signal: OnSignal,
 ) -> Result<Answer> {
     let mut unclaimed = 0;
-    while notifications.is_waiting(&caller.0) {
+    for attempts in (1_u64..).take_while(|_| notifications.is_waiting(&caller.0)) {
         if let Some(answer) = attempt()? {
             return Ok(answer);
         }
@@ -157,17 +157,15 @@ fn persist(
         let pending = |set| Ok::<_, Errno>(status.number(set, 16)? & !status.number("SigBlk", 16)?);
         let shared = pending("ShdPnd")? != 0;
         // Another thread has taken a signal to stop, and the process waits for this one.
-        let is_stopping = || {
-            let first = Facts::read(&format!("/proc/{}/status", status.id("Tgid")?))?;
-            Ok::<_, Errno>(first.word("State") == Some("T"))
-        };
+        let is_stopping = || attempts % 16 == 0 && has_a_stopped_thread(caller.thread());
         let is_certain = pending("SigPnd")? != 0
-            || if status.id("Threads")? == 1 { shared } else { is_stopping()? };
+            || if status.id("Threads")? == 1 { shared } else { is_stopping() };
         // A signal for the whole process that no other thread takes was meant for this one.
         unclaimed = if shared { unclaimed + 1 } else { 0 };
-        if is_certain || unclaimed > 25 {
-            // The kernel wakes the first thread for it, unless that blocks the signal.
-            let is_certain = is_certain || status.id("Tgid")? == status.id("Pid")?;
+        // The kernel wakes the first thread for it, unless that blocks the signal.
+        let is_first = status.id("Tgid")? == caller.thread();
+        let is_certain = is_certain || is_first && unclaimed > 25;
+        if is_certain || unclaimed > 250 {
             return match on_signal {
                 OnSignal::Succeed => Ok(DONE),
                 OnSignal::Interrupt if is_certain => Err(Errno::from_raw_os_error(RESTART)),
@@ -176,4 +174,11 @@ fn persist(
         }
     }
     Err(Errno::INTR)
+}
+
+fn has_a_stopped_thread(process: i32) -> bool {
+    let threads =
+        std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let mut states = threads.flat_map(|it| Facts::read(&format!("{}/status", it.path().display())));
+    states.any(|status| status.word("State") == Some("T"))
 }

@@ -130,6 +130,7 @@ fn build(launcher: &Channel) -> Result<Jail, Error> {
         files: Files {
             writable,
             shared_memory,
+            temp: brief.quarters.temp_link(),
             terminals,
             processes,
             streams,

@@ -12,7 +12,7 @@ pub(super) mod terminals;
 pub(super) mod writable;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
@@ -31,6 +31,8 @@ use crate::backend::linux::superuser;
 pub(super) struct Files {
     pub writable: Writable,
     pub shared_memory: Option<SharedMemory>,
+    /// It leads to the private temp folder.
+    pub temp: PathBuf,
     pub terminals: Terminals,
     pub processes: Processes,
     /// The files that Landlock lets commands open again as `/dev/stdout` and the like.

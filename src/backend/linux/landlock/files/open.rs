@@ -44,6 +44,10 @@ impl Files {
             return declined;
         };
 
+        // glibc's `tmpfile` ignores `TMPDIR`. The file has no name to give its place away.
+        let is_nameless = flags.contains(OFlags::TMPFILE) && text == "/tmp";
+        let text = if is_nameless { self.temp.clone().into() } else { text };
+
         let must_be_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let follow = !must_be_new && !flags.contains(OFlags::NOFOLLOW);
         loop {

@@ -72,19 +72,30 @@ impl Sockets {
     /// Connecting sends nothing. A socket that is to ask the name server is replaced by one that
     /// leads to the jail's resolver.
     pub(super) fn connect_udp(
-        &self,
+        &mut self,
         caller: &Caller,
         held: &Held,
         address: SocketAddr,
     ) -> Result<Answer> {
         let host = as_the_kernel_reads(address).ip().to_canonical();
         if address.port() != DNS_PORT || !is_name_server(host) {
-            // A socket keeps the source address of its first connection. glibc tries IPv4 on an
-            // IPv6 one that it has disconnected, and aborts if that gives an IPv6 source.
-            let source = local_address(&held.socket)?.ip().to_canonical();
-            let fits = host.is_ipv6() || source.is_ipv4() || source.is_unspecified();
-            let connected = (host.is_loopback() && fits).then(|| {
-                self.ensure_bound(held).and_then(|()| net::connect(&held.socket, &address))
+            // A socket keeps the source address of its first connection. To sort addresses, glibc
+            // disconnects an IPv6 one and tries IPv4 on it, so that takes a new socket.
+            let mut held = held.clone();
+            let has_ipv6_source = local_address(&held.socket)?.ip() == Ipv6Addr::LOCALHOST;
+            if host.is_ipv4() && has_ipv6_source && net::getpeername(&held.socket).is_ok() {
+                let style =
+                    libc::SOCK_DGRAM | if blocks(&held.socket)? { 0 } else { libc::SOCK_NONBLOCK };
+                let fresh = self.held_socket(AddressFamily::INET6, style, Kind::Udp)?;
+                self.replace(caller, &held, fresh)?;
+                held = self
+                    .table
+                    .find(caller)?
+                    .filter(|it| it.kind == Kind::Udp)
+                    .ok_or(Errno::BADF)?;
+            }
+            let connected = host.is_loopback().then(|| {
+                self.ensure_bound(&held).and_then(|()| net::connect(&held.socket, &address))
             });
             return connected.unwrap_or(Err(Errno::NETUNREACH)).map(|()| DONE);
         }
@@ -97,9 +108,13 @@ impl Sockets {
             None,
         )?;
         self.launcher.tell(&Question::Arrival(Arrival::Lookups), &[far.as_fd()]).map_err(errno)?;
-        self.notifications.give(&caller.0, near, true, notify::Place::Replacing(caller.int(0)))?;
+        self.replace(caller, held, near).map(|()| DONE)
+    }
+
+    fn replace(&self, caller: &Caller, held: &Held, by: OwnedFd) -> Result<()> {
+        self.notifications.give(&caller.0, by, true, notify::Place::Replacing(caller.int(0)))?;
         self.table.release(held);
-        Ok(DONE)
+        Ok(())
     }
 
     pub(super) fn send(&self, caller: &Caller, held: &Held, files: &Files) -> Result<Answer> {

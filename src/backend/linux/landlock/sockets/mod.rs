@@ -127,7 +127,12 @@ impl Sockets {
             (AF_INET | AF_INET6 | AF_UNIX, ..) => return Err(Errno::PROTONOSUPPORT),
             _ => return Err(Errno::AFNOSUPPORT),
         };
-        let family = AddressFamily::from_raw(family as u16);
+        let file = self.held_socket(AddressFamily::from_raw(family as u16), style, kind)?;
+        Ok(Answer::Descriptor { file, close_on_exec: style & SOCK_CLOEXEC != 0, sole: false })
+    }
+
+    /// Makes a socket, and keeps a copy of it.
+    fn held_socket(&mut self, family: AddressFamily, style: c_int, kind: Kind) -> Result<OwnedFd> {
         let (plain, flags) = type_and_flags(style);
         let make = || net::socket_with(family, plain, flags, None);
         let socket = make().or_else(|_| {
@@ -142,8 +147,7 @@ impl Sockets {
             self.mute(&socket)?;
         }
         let file = rustix::io::fcntl_dupfd_cloexec(&socket, 0)?;
-        self.table.hold(socket, kind)?;
-        Ok(Answer::Descriptor { file, close_on_exec: style & SOCK_CLOEXEC != 0, sole: false })
+        self.table.hold(socket, kind).map(|()| file)
     }
 
     /// A datagram pair could send to any socket. A sequenced one keeps its messages apart as well.
@@ -208,7 +212,7 @@ impl Sockets {
                 unix::connect(self.table.clone(), held, peer)
             }
             (Kind::Netlink, Address::Netlink(0)) => Ok(DONE),
-            // Undoing it would also untie the socket from loopback.
+            // Undoing it would also untie the socket from loopback. See `connect_udp`.
             (Kind::Udp, Address::None) => Ok(DONE),
             (_, Address::None) => net::connect_unspec(&held.socket).map(|()| DONE),
             _ => Err(Errno::AFNOSUPPORT),

@@ -1,0 +1,79 @@
+//! Neither a project's config nor what a jail writes can take a protection away.
+
+use super::{Files, Session};
+use crate::rig::{Finish, Project, eventually};
+
+crate::on_namespace_backends!(
+    a_worktree_keeps_its_pointer,
+    a_submodules_name_lifts_no_guard,
+    a_floating_pattern_unpins_nothing,
+    newly_named_hooks_are_protected_whatever_covers_the_config,
+    a_redirect_that_is_a_hard_link_is_moved_aside,
+);
+crate::on_every_backend!(a_workspace_inside_a_root_keeps_its_protections);
+
+const SUBMODULE: &str = "printf '[submodule \"m\"]\\npath=m\\n' >.gitmodules";
+
+fn a_worktree_keeps_its_pointer(project: &Project) {
+    project.repository();
+    project.unjailed("git worktree add -q ../w").ok();
+    let chain = "mkdir -p m x/worktrees/y; echo gitdir: ../x/worktrees/y >m/.git
+        echo $PWD/.git/worktrees/w >x/worktrees/y/commondir
+        cd .git/worktrees/w; mkdir objects refs; touch config";
+    project.jailed(&format!("{SUBMODULE}; {chain}")).ok();
+    project.jailed("true").ok();
+    assert!(project.path(".git/worktrees/w/commondir").exists());
+}
+
+fn a_submodules_name_lifts_no_guard(project: &Project) {
+    project.repository();
+    let mut session = Session::start(project);
+    let name = project.path(".git/commondir").display().to_string();
+    assert!(session.can(&format!(
+        "{SUBMODULE}; git init -q m && git -C m config submodule.{name}.url u \
+         && git config -f m/.gitmodules submodule.{name}.path n"
+    )));
+    name_new_hooks(project, &mut session);
+    assert!(session.can("echo ../evil >.git/commondir"));
+    assert!(session.end().contains("commondir.moved-by-vis-jail"));
+}
+
+/// Changes the host's config, and waits until the jail has followed.
+fn name_new_hooks(project: &Project, session: &mut Session) {
+    project.unjailed("mkdir hooks && git config core.hooksPath hooks").ok();
+    eventually("the new hooks are protected", || !session.can("touch hooks/probe"));
+}
+
+fn newly_named_hooks_are_protected_whatever_covers_the_config(project: &Project) {
+    project.repository();
+    for keys in ["deny_exec: [./.git/config]", "filesystem: {deny_write: [.git/config]}"] {
+        project.write("vis.yml", format!("jail: {{{keys}}}"));
+        let mut session = Session::start(project);
+        name_new_hooks(project, &mut session);
+        session.end();
+        project.unjailed("rm -r hooks && git config --unset core.hooksPath").ok();
+    }
+}
+
+fn a_floating_pattern_unpins_nothing(project: &Project) {
+    project.write("deploy/prod/key", "secret");
+    project.write("vis.yml", "jail: {filesystem: {deny_read: ['**/prod']}}");
+    for rule in ["deny_write: [deploy/prod]", "deny_read: [deploy/prod/key]"] {
+        project.filesystem(rule);
+        project.refused("mv deploy moved");
+    }
+}
+
+fn a_redirect_that_is_a_hard_link_is_moved_aside(project: &Project) {
+    project.repository();
+    project.unjailed("touch vis.yml && ln vis.yml .git/commondir").ok();
+    project.jailed("test ! -e .git/commondir").exits(0).says("moved aside");
+}
+
+fn a_workspace_inside_a_root_keeps_its_protections(project: &Project) {
+    project.unjailed("mkdir -p ~/src/app/.vis && git init -q ~/src/app").ok();
+    let script = "echo >.envrc; echo >.vis/config.yml";
+    let mut run = project.run(&["--rw", "..", "-c", script]);
+    run.current_dir(project.path("~/src/app")).outcome().exits(2).says("direnv");
+    project.unjailed(&format!("cd ~/src/app; test ! -e .vis/config.yml && ({script})")).ok();
+}
