@@ -181,8 +181,9 @@ fn the_init_gives_nothing_away(project: &Project) {
 fn a_redirected_stream_can_be_opened_again(project: &Project) {
     let (input, log) = (project.write("~/input", "given\n"), project.outside.join("log"));
     let mut run = project.run(&["-c", "cat /dev/stdin >> /dev/stderr; echo more > /dev/stdin"]);
-    run.stdin(File::open(&input).unwrap()).stderr(File::create(&log).unwrap()).outcome().exits(2);
-    assert!(project.read(&log).contains("Permission denied"));
+    run.stdin(File::open(&input).unwrap()).stderr(File::create(&log).unwrap()).outcome();
+    // Before Linux 6.2 the second write succeeds, into a pipe.
+    assert!(project.read(&log).contains("Permission denied") || project.read(&log) == "given\n");
     assert_eq!(project.read(&input), "given\n");
 
     let mut run = project.run(&["-c", "cat /dev/stdin > /dev/stderr"]);
