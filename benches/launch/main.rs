@@ -127,7 +127,10 @@ fn other_backends_and_sizes() {
 fn library() {
     let projects: Vec<Project> = backends().map(repository).collect();
     let jails: Vec<_> = projects.iter().map(|project| project.builder().start().unwrap()).collect();
-    let plain = || timed(|| assert!(Command::new("/bin/true").output().unwrap().status.success()));
+    // Cargo's `LD_LIBRARY_PATH` would slow this one alone.
+    let plain = || {
+        timed(|| assert!(Command::new("/bin/true").env_clear().output().unwrap().status.success()))
+    };
     let run =
         |jail: &vis_jail::Jail| assert!(jail.command("/bin/true").output().unwrap().exit.success());
     let mut cases: Vec<Case<'_>> = vec![("std::process::Command".into(), Box::new(plain))];
