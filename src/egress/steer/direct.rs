@@ -155,9 +155,10 @@ impl Waiting {
         if self.call.is_none() {
             self.parking.unheard.note_failure(self.cookie, errno(failure));
         }
+        // First, since abandoning the socket wakes the program, which may call again at once.
+        self.parking.unheard.forget(self.cookie);
         // A call that a signal has interrupted hears no reply, and asks the socket how it went.
         self.parked.abandon();
-        self.parking.unheard.forget(self.cookie);
         if let Some(call) = self.call {
             self.notifications.reply(&call, Reply::Return(Err(errno(failure))));
         }

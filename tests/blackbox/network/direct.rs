@@ -213,7 +213,7 @@ while True:
     with listener.accept()[0] as client:
         if client.recv(9999):
             client.send(b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
-            print("got", len(client.makefile("rb").read()), flush=True)
+            os.write(1, b"got %d\n" % len(client.makefile("rb").read()))
 '"#,
     );
     let program = r#"
