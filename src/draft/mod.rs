@@ -21,9 +21,11 @@
 //! ```
 
 mod apply;
+mod census;
 mod change;
 mod covers;
 mod disk;
+mod displaced;
 mod git;
 mod node;
 mod patch;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
+use super::census::Census;
 use super::change::{Change, Entry, Kind, Status};
+use super::displaced::Displaced;
 use super::node::Node;
-use super::settle::Swaps;
 use super::store::{Bases, Folder, Record};
 use super::upper::{Pair, Upper};
 use super::{disk, git, terms};
@@ -61,16 +62,17 @@ impl Review {
 
         let (mut changes, mut details, mut upper) = (Vec::new(), Vec::new(), folder.upper());
         let (mut staying, mut faults) = (Vec::new(), Vec::new());
+        let census = Census::of(folder, record.began);
+        let mut displaced = Displaced::new(&census);
         for layer in record.outermost_layers() {
-            let mut swaps = Swaps::default();
             faults.extend(upper.walk(layer, |upper, pair| {
                 // A run that was killed, or is still going, has noted nothing.
-                let is_swapped = swaps.reach(pair, bases, record.began);
+                let is_displaced = displaced.reach(pair, bases);
                 if judge.modes.at(&pair.path) == DraftMode::CopyOnly {
                     staying.push(pair.path.clone());
                     return pair.is_two_folders() && judge.modes.applies_within(&pair.path);
                 }
-                let Some((change, detail)) = judge.change(upper, pair, is_swapped) else {
+                let Some((change, detail)) = judge.change(upper, pair, is_displaced) else {
                     return pair.is_two_folders();
                 };
                 let is_withheld = matches!(change.status, Status::Withheld(_));
@@ -156,7 +158,7 @@ impl Review {
 }
 
 impl Judge<'_> {
-    fn change(&self, upper: &Upper, pair: &Pair, is_swapped: bool) -> Option<(Change, Detail)> {
+    fn change(&self, upper: &Upper, pair: &Pair, is_displaced: bool) -> Option<(Change, Detail)> {
         let base = self.bases.get(pair.path.as_os_str());
         let has_same_content = has_same_content(upper, pair);
         let is_no_change = match (pair.host, pair.draft) {
@@ -179,7 +181,7 @@ impl Judge<'_> {
         }
         let withheld = self.bar(upper, pair).map(Status::Withheld);
         let status = withheld
-            .or_else(|| self.conflict(pair, is_swapped).map(|it| Status::Conflict(it.into())));
+            .or_else(|| self.conflict(pair, is_displaced).map(|it| Status::Conflict(it.into())));
         let note = pair.draft.and_then(|_| self.plan.reported_as(&pair.path));
         let change = described(pair, status.unwrap_or(Status::Ready), note);
         Some((change, Detail { pair: pair.clone(), has_same_content }))
@@ -202,14 +204,14 @@ impl Judge<'_> {
         }
     }
 
-    fn conflict(&self, pair: &Pair, is_swapped: bool) -> Option<&'static str> {
+    fn conflict(&self, pair: &Pair, is_displaced: bool) -> Option<&'static str> {
         let base = self.bases.get(pair.path.as_os_str());
         let Some(host) = pair.host else {
-            let was_there = base.is_some_and(|base| !base.may_be_gone);
+            let was_there = base.map_or(is_displaced, |base| !base.may_be_gone);
             return was_there.then_some("it was deleted on the host since the draft began");
         };
         let is_unchanged =
-            base.map_or(host.changed <= self.record.began && !is_swapped, |base| base.is(host));
+            base.map_or(host.changed <= self.record.began && !is_displaced, |base| base.is(host));
         (!is_unchanged && !self.is_only_refreshed(pair, &pair.path))
             .then_some("it was changed on the host since the draft began")
     }

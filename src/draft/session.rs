@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::census::{Taker, Taking};
 use super::covers::{Reach, covers_for, fit_covers};
 use super::node::{Node, Time};
 use super::store::{Folder, Lock, Record};
@@ -25,6 +26,9 @@ use crate::state::folder_name;
 /// Dropped before [`Session::has_started`], it takes a new draft away again.
 pub(crate) struct Session {
     folder: Folder,
+    taker: Option<Taker>,
+    /// Before the lock, so that it has ended when that is let go.
+    taking: Option<Taking>,
     lock: Lock,
     record: Record,
     /// The record as it is on disk.
@@ -54,9 +58,12 @@ impl Session {
         saved.iter_mut().try_for_each(|record| apply::clear_leftovers(&folder, record))?;
         let new = Record::new(policy.project());
         let (run_began, record) = (new.began, saved.clone().unwrap_or(new));
+        saved.iter().try_for_each(|record| settle::before(&folder, record))?;
         let (lowers, exposed) = (Vec::new(), Vec::new());
         let mut session = Self {
             folder,
+            taker: None,
+            taking: None,
             lock,
             record,
             saved,
@@ -125,6 +132,8 @@ impl Session {
         let is_new = |layer: &OsString| !self.record.layers.contains(layer);
         let new: Vec<_> = layers.iter().map(OsString::from).filter(is_new).collect();
         self.record.layers.extend(new);
+        let applied = layers.iter().filter(|layer| modes.at(layer) != DraftMode::CopyOnly);
+        self.taker = Taker::open(&self.folder, self.run_began, applied.cloned().collect());
         (self.lowers, self.copies) = (layers, copies);
         if self.saved.as_ref() != Some(&self.record) {
             self.folder.save_record(&self.record)?;
@@ -231,6 +240,7 @@ impl Session {
             return Err(cause).step(|| format!("mount a draft under {}", folder.display()));
         }
         self.has_started = true;
+        self.taking = self.taker.take().map(Taker::start);
         Ok(())
     }
 
@@ -239,7 +249,8 @@ impl Session {
     }
 
     /// Call it after the jail's last process has ended.
-    pub(crate) fn finish(self, plan: &Plan, observer: &Observer) {
+    pub(crate) fn finish(mut self, plan: &Plan, observer: &Observer) {
+        self.taking = None;
         let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let is_foreign = |root: &&PathBuf| {
             root.metadata().is_ok_and(|it| it.is_dir() && (it.uid(), it.gid()) != own)

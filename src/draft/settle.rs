@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::census::Census;
+use super::displaced::Displaced;
 use super::node::{Base, Node, Time};
 use super::review::has_same_content;
 use super::store::{Bases, Folder, Record};
@@ -24,14 +26,27 @@ pub(super) struct Run<'a> {
     pub observer: &'a Observer,
 }
 
+/// Notes what a killed run could not, and what the host has moved under the draft since the last.
+pub(super) fn before(folder: &Folder, record: &Record) -> Result<(), Error> {
+    let census = Census::of(folder, record.began);
+    let (mut notes, mut upper) = (Notes::new(folder, record, &census)?, folder.upper());
+    for layer in record.outermost_layers() {
+        upper.walk(layer, |_, pair| notes.take(pair));
+    }
+    notes.save(folder)?;
+    census.remove(folder);
+    Ok(())
+}
+
 /// It stays out of new folders, so a fresh `node_modules` costs nothing here.
 pub(super) fn after(run: &Run<'_>, folder: &Folder, record: &Record) -> Result<(), Error> {
     let since = match run.began {
         (seconds, nanoseconds) if nanoseconds >= TICK => (seconds, nanoseconds - TICK),
         (seconds, nanoseconds) => (seconds - 1, nanoseconds + 1_000_000_000 - TICK),
     };
-    let mut notes = Notes { bases: folder.bases()?, began: record.began, swaps: Swaps::default() };
-    let (known, mut edited, mut upper) = (notes.bases.len(), Vec::new(), folder.upper());
+    let census = Census::of(folder, record.began);
+    let mut notes = Notes::new(folder, record, &census)?;
+    let (mut edited, mut upper) = (Vec::new(), folder.upper());
     for layer in run.layers {
         upper.walk(layer, |upper, pair| {
             let place = upper.place(&pair.path);
@@ -50,17 +65,15 @@ pub(super) fn after(run: &Run<'_>, folder: &Folder, record: &Record) -> Result<(
                 let note = format!("it was changed in the draft, and {what}; review it first");
                 run.observer.emit(|| Event::FileChanged { path: pair.path.clone(), note });
             }
-            if let Some(host) = pair.host {
-                edited.extend(written.filter(|it| it.kind.is_file()).map(|_| place));
-                notes.take(pair, host);
-            }
+            edited.extend(pair.host.and(written).filter(|it| it.kind.is_file()).map(|_| place));
             let may_hold_settings = pair.path.parent() == Some(layer)
                 && pair.path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
-            pair.is_two_folders() || may_hold_settings && pair.draft.is_some()
+            notes.take(pair) || may_hold_settings && pair.draft.is_some()
         });
     }
 
-    let saved = (notes.bases.len() > known).then(|| folder.save_bases(&notes.bases)).transpose()?;
+    let saved = notes.save(folder)?;
+    census.remove(folder);
     if !edited.is_empty() {
         // The overlay ignores `fsync`. Cut short by a power failure, these would replace good files.
         edited.extend(saved.into_iter().chain([folder.record_path()]));
@@ -75,45 +88,40 @@ fn is_the_same_file(upper: &Upper, pair: &Pair) -> bool {
         && has_same_content(upper, pair)
 }
 
-/// Follows a walk, to tell when it is in a folder that the host has swapped for an older one.
-#[derive(Default)]
-pub(super) struct Swaps(Option<PathBuf>);
-
-impl Swaps {
-    pub(super) fn reach(&mut self, pair: &Pair, bases: &Bases, began: Time) -> bool {
-        self.0.take_if(|folder| !pair.path.starts_with(folder));
-        // A name that comes or goes moves both times, and a rename of the folder only one.
-        let was_moved = |host: Node| match bases.get(pair.path.as_os_str()) {
-            Some(base) => !base.has_inode_of(host),
-            None => host.changed > began && host.changed != host.modified,
-        };
-        if pair.is_two_folders() && pair.host.is_some_and(was_moved) {
-            self.0.get_or_insert_with(|| pair.path.clone());
-        }
-        self.0.is_some()
-    }
-}
-
 /// A ctime cannot tell that a file was deleted, or that its folder was swapped.
-struct Notes {
+struct Notes<'a> {
     bases: Bases,
+    known: usize,
     began: Time,
-    swaps: Swaps,
+    displaced: Displaced<'a>,
 }
 
-impl Notes {
-    fn take(&mut self, pair: &Pair, host: Node) {
-        let is_swapped = self.swaps.reach(pair, &self.bases, self.began);
-        let is_old = host.changed <= self.began;
-        let base = if pair.is_two_folders() {
-            (is_old || pair.draft.is_some_and(|it| it.mode == host.mode)).then(|| Base::of(host))
-        } else if is_swapped {
-            Some(Base::lost())
-        } else {
-            is_old.then(|| Base::of(host))
+impl<'a> Notes<'a> {
+    fn new(folder: &Folder, record: &Record, census: &'a Census) -> Result<Self, Error> {
+        let (bases, displaced) = (folder.bases()?, Displaced::new(census));
+        Ok(Self { known: bases.len(), bases, began: record.began, displaced })
+    }
+
+    /// Says whether there is more to note inside.
+    fn take(&mut self, pair: &Pair) -> bool {
+        let is_displaced = self.displaced.reach(pair, &self.bases);
+        let base = match pair.host {
+            Some(host) if pair.is_two_folders() => {
+                let has_same_mode = pair.draft.is_some_and(|it| it.mode == host.mode);
+                (host.changed <= self.began || has_same_mode).then(|| Base::of(host))
+            }
+            None if pair.draft.is_none() => None,
+            _ if is_displaced => Some(Base::lost()),
+            host => host.filter(|host| host.changed <= self.began).map(Base::of),
         };
         if let Some(base) = base {
             self.bases.entry(pair.path.clone().into()).or_insert(base);
         }
+        pair.is_two_folders() || is_displaced && pair.host.is_none()
+    }
+
+    /// Gives the file, if there was anything new to write.
+    fn save(self, folder: &Folder) -> Result<Option<PathBuf>, Error> {
+        (self.bases.len() > self.known).then(|| folder.save_bases(&self.bases)).transpose()
     }
 }

@@ -1,7 +1,8 @@
 //! Where drafts are kept in vis-jail's state, which no jail can reach.
 //!
-//! `drafts.v1/PROJECT/NAME/` holds `record`, `bases`, the upper layer `upper/`, that of the private
-//! home, the draft's own temp folder, and overlayfs's work folders. A lock on it marks it in use.
+//! `drafts.v1/PROJECT/NAME/` holds `record`, `bases`, an unsettled run's census, the upper layer
+//! `upper/`, that of the private home, the draft's own temp folder, and overlayfs's work folders.
+//! A lock on it marks it in use.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -181,7 +182,7 @@ impl Folder {
         self.write(BASES, bases)
     }
 
-    fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
+    pub(super) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
         let path = self.path.join(name);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -197,7 +198,7 @@ impl Folder {
         })
     }
 
-    fn write(&self, name: &str, value: &impl Serialize) -> Result<PathBuf, Error> {
+    pub(super) fn write(&self, name: &str, value: &impl Serialize) -> Result<PathBuf, Error> {
         let path = self.path.join(name);
         let mut bytes = HEADER.to_vec();
         let encoded = postcard::to_extend(value, &mut bytes).map_err(io::Error::other);

@@ -107,19 +107,6 @@ fn what_the_user_changed_is_never_overwritten() {
 }
 
 #[test]
-fn what_the_user_does_to_a_folder_during_a_run_is_a_conflict() {
-    for on_host in ["mv a gone; mv b a", "chmod 700 a; touch a/new"] {
-        let project = Project::new();
-        project.unjailed("mkdir a b; echo one > a/file; echo two > b/file").ok();
-        let mut shell = Shell::start(&project);
-        shell.ask("echo draft > a/file");
-        project.unjailed(&format!("sleep 0.02; {on_host}")).ok();
-        shell.end();
-        draft(&project, &["apply", "d"]).exits(1).says("conflict");
-    }
-}
-
-#[test]
 fn the_first_commit_after_an_empty_one_is_no_conflict() {
     let project = Project::new();
     project.unjailed(&format!("git init -q && {COMMIT} --allow-empty -m empty")).ok();

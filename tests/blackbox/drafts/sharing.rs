@@ -25,6 +25,108 @@ fn a_folder_that_is_swapped_after_a_kill_is_a_conflict() {
     assert_eq!(project.read("one/file"), "second");
 }
 
+/// How the run that the user works beside comes to an end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum End {
+    Clean,
+    Killed,
+    KilledAndContinued,
+    KilledBeforeTheCensus,
+}
+
+/// The user acts between two steps of the draft's first run.
+fn work_beside(first: &str, on_host: &str, second: &str, end: End) -> Project {
+    let project = Project::new();
+    let tree =
+        "mkdir -p a/in b/in; echo one | tee a/file a/in/file; echo two | tee b/file b/in/file";
+    project.unjailed(&format!("{tree}; touch a/only")).ok();
+    let listings = "~/.local/state/*/drafts.v1/*/d/listings";
+    let mut shell = Shell::start(&project);
+    eventually("the host is listed", || {
+        project.unjailed(&format!("test -s {listings}")).status.success()
+    });
+    shell.ask(first);
+    // File times move in ticks.
+    project.unjailed(&format!("sleep 0.02; {on_host}")).ok();
+    assert_eq!(shell.ask(second), "");
+    if end == End::Clean {
+        shell.end();
+        return project;
+    }
+    shell.0.kill().unwrap();
+    shell.0.wait().unwrap();
+    eventually("the draft is free", || !draft(&project, &["list"]).stdout.contains("in use"));
+    match end {
+        End::KilledAndContinued => drop(drafted(&project, "true").ok()),
+        End::KilledBeforeTheCensus => drop(project.unjailed(&format!("rm {listings}")).ok()),
+        _ => {}
+    }
+    project
+}
+
+#[track_caller]
+fn assert_conflicts(project: &Project, arguments: &[&str], case: &str) {
+    let before = snapshot(&project.workspace);
+    let outcome = draft(project, arguments);
+    assert_eq!(snapshot(&project.workspace), before, "{case}");
+    outcome.exits(1).says("conflict");
+}
+
+#[test]
+fn a_folder_that_is_swapped_during_a_run_is_a_conflict() {
+    let (edit, swap) = ("echo draft > a/file", "mv a gone; mv b a; touch a/new");
+    let cases = [
+        (edit, "mv a gone; mv b a", "true", "a/file"),
+        (edit, swap, "true", "a/file"),
+        ("cat a/file", swap, edit, "a/file"),
+        ("echo draft > a/in/file", swap, "true", "a/in/file"),
+        ("rm a/file", swap, "true", "a/file"),
+        ("rm -r a", swap, "true", "a/file"),
+        ("mkdir c; echo draft > c/file", "mv b c; touch c/new", "true", "c/file"),
+        (edit, "chmod 700 a; touch a/new", "true", "a"),
+    ];
+    for (first, on_host, second, path) in cases {
+        for end in [End::Clean, End::Killed, End::KilledAndContinued, End::KilledBeforeTheCensus] {
+            let project = work_beside(first, on_host, second, end);
+            let case = format!("{first} / {on_host} / {second} / {end:?}");
+            assert_conflicts(&project, &["apply", "d", path], &case);
+        }
+    }
+}
+
+#[test]
+fn a_folder_that_is_moved_in_between_runs_is_a_conflict() {
+    let project = work_beside("mkdir c; echo draft > c/file", "true", "true", End::Clean);
+    project.unjailed("mv b c; touch c/new").ok();
+    assert_conflicts(&project, &["apply", "d"], "at once");
+    drafted(&project, "sleep 0.1").ok();
+    assert_conflicts(&project, &["apply", "d"], "after another run");
+}
+
+#[test]
+fn a_file_that_is_deleted_during_a_run_does_not_come_back() {
+    let cases = [
+        ("echo draft > a/file", "rm a/file"),
+        ("sed -i s/one/draft/ a/in/file", "rm -r a"),
+        ("echo draft > a/only", "mv a gone; mv b a"),
+    ];
+    for (first, on_host) in cases {
+        for end in [End::Clean, End::Killed, End::KilledAndContinued] {
+            let project = work_beside(first, on_host, "true", end);
+            assert_conflicts(&project, &["apply", "d"], &format!("{first} / {on_host} / {end:?}"));
+        }
+    }
+}
+
+#[test]
+fn work_in_the_same_folders_during_a_run_is_no_conflict() {
+    let on_host = "touch mine a/mine a/in/mine; rm a/only; sleep 0.02; chmod 755 a";
+    for end in [End::Clean, End::Killed, End::KilledAndContinued] {
+        let project = work_beside("echo x > a/file", on_host, "echo x | tee a/in/file >a/new", end);
+        draft(&project, &["apply", "d"]).prints("applied 3 changes").ok();
+    }
+}
+
 #[test]
 fn a_file_root_that_only_the_user_edits_is_no_change() {
     let project = Project::new();
