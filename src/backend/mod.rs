@@ -140,7 +140,7 @@ impl Backend {
         let answer = init.set_up(&setup, streams)?;
         let doorway = match self {
             // The next backend would do no better with the rest, so the command need not wait.
-            Self::Namespaces if ends_launcher => None,
+            Self::Namespaces if ends_launcher && setup.layout.draft.is_none() => None,
             Self::Namespaces => Some(init.doorway()?),
             _ => Some(answer),
         };

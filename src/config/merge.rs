@@ -7,10 +7,9 @@ use super::document::{Allowlist, CatalogEntry, Denies, Document, Grants, Setting
 use super::flags::Flags;
 use super::reader::Grant;
 use super::tier::Tier;
-use super::values::{HostPath, Profile};
+use super::values::Profile;
 use super::{Problem, condition, hints};
 use crate::host::ground::Ground;
-use crate::host::resolve::follow;
 use crate::plan::profiles;
 use crate::policy::files::{Access, FilePolicy, Root};
 use crate::policy::network::NetworkPolicy;
@@ -226,7 +225,7 @@ impl<'a> Stack<'a> {
 impl CatalogEntry {
     /// The root and the path that must exist, unless it is dropped or meant for another system.
     fn root(&self) -> Option<(Root, Option<&Path>)> {
-        let HostPath(path) = self.path.as_ref()?.0.as_ref()?;
+        let path = self.path.as_ref()?.0.as_ref()?;
         if self.when.os.as_ref().is_some_and(|systems| !systems.0.iter().any(|os| os.is_this_one()))
         {
             return None;
@@ -237,14 +236,14 @@ impl CatalogEntry {
         };
         let root = Root {
             id: self.id.clone(),
-            path: path.clone(),
+            path: path.0.clone(),
             access: self.access.unwrap_or_default(),
             optional: self.optional.unwrap_or_default(),
             draft: self.draft.unwrap_or_default(),
             description: self.description.as_ref().and_then(|Grant(text)| text.clone()),
             search: self.search,
             python_name: self.python_name.as_ref().map(|name| name.0.clone()),
-            real: Some(follow(path).real),
+            real: Some(path.real().into()),
         };
         Some((root, exists))
     }
@@ -276,9 +275,12 @@ fn add_profile(
     let grants =
         profile.grants.iter().map(|grants| format!("the {} profile: {grants}", profile.name));
     policy.profile_grants.extend(grants.map(|words| Sourced::new(words, origin.clone())));
+    if flags.no_network {
+        return;
+    }
     let ground = ground_with(policy.files.roots.iter().chain(&flags.roots), policy, launcher);
     let hosts = profiles::hosts(&profile.name, launcher, &ground);
-    if !flags.no_network && !hosts.is_empty() {
+    if !hosts.is_empty() {
         let origin = Origin::Profile(profile.name.as_str().into());
         let hosts = hosts.into_iter().map(|host| Sourced::new(host, origin.clone()));
         policy.network.allowed_domains.get_or_insert_default().extend(hosts);

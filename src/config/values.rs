@@ -1,6 +1,7 @@
 //! The single values that config files hold, and their spellings.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
@@ -8,6 +9,7 @@ use serde_json::{Value as Json, json};
 use super::hints;
 use super::reader::{FromYaml, Reader};
 use super::yaml::Node;
+use crate::host::resolve::follow;
 use crate::plan::profiles;
 use crate::policy::Launcher;
 use crate::policy::environment::is_name;
@@ -217,13 +219,12 @@ pub(super) struct Profile {
 
 impl Profile {
     pub(super) fn find(name: &str, launcher: &Launcher) -> Result<Self, String> {
-        profiles::check(name, launcher)?;
-        Ok(Self { name: name.into(), grants: profiles::widens(name, launcher) })
+        Ok(Self { name: name.into(), grants: profiles::grants_of(name, launcher)? })
     }
 }
 
 /// A path that means the same from every project.
-pub(super) struct HostPath(pub PathBuf);
+pub(super) struct HostPath(pub PathBuf, OnceLock<PathBuf>);
 
 impl HostPath {
     fn parse(text: &str, reader: &Reader) -> Result<Self, String> {
@@ -231,7 +232,12 @@ impl HostPath {
             let hint = if text.starts_with('$') { "; a variable is written ${NAME}" } else { "" };
             return Err(format!("must be absolute or start with ~/{hint}"));
         }
-        resolve(text, reader.anchor(), &reader.launcher.home).map(Self)
+        resolve(text, reader.anchor(), &reader.launcher.home).map(|it| Self(it, OnceLock::new()))
+    }
+
+    /// Every merge of the tiers gets the same answer.
+    pub(super) fn real(&self) -> &Path {
+        self.1.get_or_init(|| follow(&self.0).real)
     }
 }
 

@@ -73,7 +73,7 @@ fn content(path: &Path, plan: Option<&Plan>) -> io::Result<Option<(Vec<u8>, bool
         return Err(io::Error::other("it is a link to a file that the jail cannot read"));
     }
     // With no link followed, what is read is what was judged, whatever a running jail swaps in.
-    match (text_file::read_without_links(real), can_read(path) && can_read(real)) {
+    match (text_file::read_without_links(real), can_read(path)) {
         (Err(_), false) => Ok(None),
         (bytes, readable) => Ok(Some((bytes?, readable))),
     }

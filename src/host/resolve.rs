@@ -73,6 +73,16 @@ impl Resolver {
         trail
     }
 
+    /// Follows a link in a real folder, whose target has been read already.
+    pub(crate) fn follow_link(&mut self, link: Link) -> Trail {
+        let (real, target) = (link.path.with_file_name(""), link.points_to.clone());
+        let kind = Some(FileType::Directory);
+        let mut trail =
+            Trail { real: real.components().collect(), links: vec![link], kind, blocked_at: None };
+        self.continue_along(&mut trail, &target);
+        trail
+    }
+
     fn continue_along(&mut self, trail: &mut Trail, path: &Path) {
         for component in path.components() {
             match component {

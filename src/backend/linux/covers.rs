@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use super::mounts::{INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, write_new};
+use super::upkeep::Upkeep;
 use crate::Error;
 use crate::backend::VAULT;
 use crate::error::Step;
@@ -22,6 +23,8 @@ pub(super) struct Covers {
     /// Where the writable grants are mounted.
     writable: Vec<PathBuf>,
     vault: Option<Vault>,
+    /// Where each generated file is mounted over another, and its name in the vault.
+    replaced: Vec<(PathBuf, PathBuf)>,
 }
 
 /// A file system that is mounted in the jail, under another mount.
@@ -52,7 +55,8 @@ impl Covers {
     /// There is no vault where the init may not mount. Then covers can only be checked.
     pub(super) fn new(layout: &Layout, vault: Option<Vault>) -> Self {
         let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
-        Self { writable: writable.map(|grant| grant.target.clone()).collect(), vault }
+        let writable = writable.map(|grant| grant.target.clone()).collect();
+        Self { writable, vault, replaced: Vec::new() }
     }
 
     /// A path that has gone, or that is covered already, is left alone.
@@ -81,9 +85,16 @@ impl Covers {
         let replaced = self.vault().and_then(|vault| {
             let name = vault.new_name();
             write_new(&vault.top, &name, 0o444, &file.content)?;
-            attach(copy(locate_at(&vault.top, &name)?, READ_ONLY)?, locate(&file.path)?)
+            attach(copy(locate_at(&vault.top, &name)?, READ_ONLY)?, locate(&file.path)?)?;
+            Ok(name)
         });
-        replaced.step(|| format!("replace {}", file.path.display()))
+        let name = replaced.step(|| format!("replace {}", file.path.display()))?;
+        self.replaced.push((file.path.clone(), name));
+        Ok(())
+    }
+
+    pub(super) fn upkeep(&mut self) -> Option<Upkeep> {
+        Upkeep::new(self.vault.as_ref()?.top.try_clone().ok()?, std::mem::take(&mut self.replaced))
     }
 
     fn cover(&mut self, cover: &Cover) -> io::Result<()> {
@@ -201,7 +212,7 @@ pub(super) fn is_hidden(place: &OwnedFd) -> io::Result<bool> {
 }
 
 /// Whether it is the root of a mount, and its permission bits.
-fn describe(file: impl AsFd) -> io::Result<(bool, u16)> {
+pub(super) fn describe(file: impl AsFd) -> io::Result<(bool, u16)> {
     let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MODE)?;
     Ok((status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT), status.stx_mode & 0o777))
 }

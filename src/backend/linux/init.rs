@@ -5,9 +5,9 @@
 //! starts commands, which inherit both at no cost. While the keeper mounts, the supervisor makes
 //! the network. When the process exits, the kernel kills everything in the jail.
 //!
-//! The launcher gets two answers. The first says that all is done that another backend might have
-//! done better. The second brings the descriptors to serve, once the confinement is complete. In
-//! between, the launcher can get the first command ready.
+//! The launcher gets two answers. The first says that the host allows every kind of step, so no
+//! other backend need be tried. The second brings the descriptors to serve, once the confinement
+//! is complete. In between, the launcher can get the first command ready.
 
 use std::fs::File;
 use std::io;
@@ -47,6 +47,7 @@ pub(in crate::backend) enum Builder {
 
 /// What the keeper hands the supervisor, in this order.
 struct Handovers {
+    launcher: Arc<Channel>,
     setup: Receiver<Arc<Setup>>,
     rules: Receiver<Rules>,
     /// Commands may start once this has come.
@@ -58,14 +59,15 @@ type Progress = Result<Vec<OwnedFd>, Error>;
 
 /// Returns when the launcher has gone.
 pub(in crate::backend) fn run(builder: Builder, launcher: Channel) {
+    let launcher = Arc::new(launcher);
     match build(builder, &launcher) {
         Ok(covers) => keep(&launcher, covers),
         Err(error) => drop(launcher.send(&Answer::Err(error.into()))),
     }
 }
 
-fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
-    let may_mount = match make_mount_namespace() {
+fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
+    let may_mount = match make_mount_namespace(builder) {
         // Some hosts let bubblewrap pass on no capabilities. Then nothing can be covered later.
         Err(_) if builder == Builder::Bubblewrap => false,
         result => result.map(|()| true).step(|| "make a mount namespace")?,
@@ -76,7 +78,7 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
 
     let ((send_setup, setup), (send_rules, rules)) = (sync_channel(1), sync_channel(1));
     let ((send_commands, commands), (send_progress, progress)) = (sync_channel(1), sync_channel(2));
-    let handovers = Handovers { setup, rules, commands };
+    let handovers = Handovers { launcher: launcher.clone(), setup, rules, commands };
     let thread = std::thread::Builder::new().stack_size(256 << 10);
     let supervisor = move || supervise(builder, &handovers, &send_progress);
     let supervisor = thread.spawn(supervisor).step(|| "start the supervisor")?;
@@ -91,6 +93,7 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
                 .into(),
         });
     }
+    let mut rules = Rules::for_system(root.as_ref().map(Root::tree))?;
     let (setup, mut streams) = launcher.receive_with::<Setup>().step(|| "read the plan")?;
     let (setup, commands) = (Arc::new(setup), Channel::from(streams.remove(0)));
     setup.processors.send_thread_away(&supervisor);
@@ -102,14 +105,15 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     let mut covers = Covers::new(layout, vault);
     let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
     waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
-    let _ = send_rules.send(Rules::for_mounted(layout, streams)?);
+    rules.allow_mounted(layout)?;
+    rules.allow_streams(&std::mem::take(&mut streams))?;
+    let _ = send_rules.send(rules);
 
     let mut doorway = from_other_thread(&progress)??;
     if builder == Builder::Init && !Layer::NetworkNamespace.is_missing() {
         // Or `/proc/1/net` would show the host's connections.
         network::enter(&doorway[0]).step(|| "enter the jail's network")?;
     }
-    launcher.send(&Answer::Ok(())).step(|| "answer the launcher")?;
     covers.apply(&layout.covers)?;
     covers.apply(keys.as_slice())?;
     if superuser::is_caller() {
@@ -127,10 +131,15 @@ fn build(builder: Builder, launcher: &Channel) -> Result<Covers, Error> {
     Ok(covers)
 }
 
-/// A mount that the host makes later must not turn up, writable, inside a grant.
-fn make_mount_namespace() -> io::Result<()> {
+/// A mount that the host makes later must not turn up, writable, inside a grant. But making the
+/// plan may set an automount off, so [`Root::enter`] is what cuts the tie.
+fn make_mount_namespace(builder: Builder) -> io::Result<()> {
     unshare(UnshareFlags::NEWNS)?;
-    Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+    let tie = match builder {
+        Builder::Init => MountPropagationFlags::DOWNSTREAM,
+        Builder::Bubblewrap => MountPropagationFlags::PRIVATE,
+    };
+    Ok(mount_change("/", tie | MountPropagationFlags::REC)?)
 }
 
 fn from_other_thread<T>(channel: &Receiver<T>) -> Result<T, Error> {
@@ -166,6 +175,7 @@ fn confine(
     tree::adopt_orphans().step(|| "adopt orphans")?;
 
     let setup = from_other_thread(&handovers.setup)?;
+    handovers.launcher.send(&Answer::Ok(())).step(|| "answer the launcher")?;
     let supervisor = Supervisor::new(&setup.limits).step(|| "watch for children")?;
     raise_open_files_limit();
     let notifications = system_calls::in_namespaces(setup.trace).install()?;
@@ -200,7 +210,10 @@ pub(super) fn drop_capabilities() -> io::Result<()> {
 
 /// Answers the launcher until it goes.
 fn keep(launcher: &Channel, mut covers: Covers) {
-    while let Ok(request) = launcher.receive() {
+    let mut upkeep = covers.upkeep();
+    loop {
+        upkeep.iter_mut().for_each(|upkeep| upkeep.until_readable(launcher));
+        let Ok(request) = launcher.receive() else { return };
         let result = match request {
             Request::Cover(wanted) => covers.apply(&wanted).map(|()| None),
             Request::Withhold(secrets) => {

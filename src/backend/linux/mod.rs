@@ -15,3 +15,4 @@ mod root;
 mod rules;
 mod superuser;
 mod system_calls;
+mod upkeep;

@@ -6,7 +6,10 @@ use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::io::Errno;
-use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount, mount_bind};
+use rustix::mount::{
+    MountAttrFlags, MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind,
+    mount_change,
+};
 
 use super::covers::{Covers, Vault};
 use super::mounts::{
@@ -50,12 +53,14 @@ impl Root {
         let (root, vault) = Self::empty().step(|| "make the jail's root")?;
         // Nothing of the user's is here yet, so plain paths are safe, and they take fewer calls.
         rustix::process::fchdir(&root.tree).step(|| "make the jail's root")?;
-        let proc = MountFlags::NOSUID | MountFlags::NOEXEC | MountFlags::NODEV;
-        make_folder("proc")
-            .and_then(|()| mount("proc", "proc", "proc", proc, None))
-            .step(|| "mount /proc")?;
+        add_proc().step(|| "mount /proc")?;
         add_devices().step(|| "make /dev")?;
+        root.pivot().step(|| "enter the jail's root")?;
         Ok((root, vault))
+    }
+
+    pub(super) fn tree(&self) -> &OwnedFd {
+        &self.tree
     }
 
     fn empty() -> io::Result<(Self, Vault)> {
@@ -72,6 +77,8 @@ impl Root {
 
     /// Adds the layout, and makes the result the root.
     pub(super) fn enter(self, layout: &Layout, covers: &mut Covers) -> Result<Host, Error> {
+        mount_change(".", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .step(|| "cut the jail's mounts off from the host's")?;
         for grant in &layout.grants {
             self.grant(layout, grant).step(|| format!("mount {}", grant.target.display()))?;
         }
@@ -87,7 +94,7 @@ impl Root {
                 over_host_files.push(file);
             }
         }
-        let host = self.pivot().step(|| "enter the jail's root")?;
+        let host = self.move_in().step(|| "enter the jail's root")?;
         over_host_files.into_iter().try_for_each(|file| covers.replace(file))?;
         Ok(host)
     }
@@ -133,8 +140,11 @@ impl Root {
 
     /// Writes a file into the root. If a grant is in the way, it says `false` instead.
     fn generate(&self, layout: &Layout, file: &GeneratedFile) -> io::Result<bool> {
+        if file.path.parent().is_some_and(|parent| layout.is_hosts(parent)) {
+            return Ok(false);
+        }
         if layout.grant_above(&file.path).is_some() {
-            return self.mount_point(layout, &file.path, false).map(|_| false);
+            return self.make(&file.path, false).map(|_| false);
         }
         self.in_parent(&file.path, |parent, name| write_new(parent, name, 0o444, &file.content))?;
         Ok(true)
@@ -180,10 +190,15 @@ impl Root {
         action(parent.as_ref().unwrap_or(&self.tree), Path::new(name))
     }
 
-    fn pivot(self) -> io::Result<Host> {
-        restrict_mount(&self.tree, READ_ONLY, false)?;
+    /// Makes the vault the namespace's root and the working folder.
+    fn pivot(&self) -> rustix::io::Result<()> {
         rustix::process::fchdir(&self.beneath)?;
         rustix::process::pivot_root(".", HOST)?;
+        rustix::process::chroot(HOST)
+    }
+
+    fn move_in(self) -> io::Result<Host> {
+        restrict_mount(&self.tree, READ_ONLY, false)?;
         rustix::process::fchdir(&self.tree)?;
         rustix::process::chroot(".")?;
         Ok(Host(self.beneath))
@@ -196,6 +211,16 @@ impl Host {
         let path = format!("/proc/self/fd/{}/{HOST}", self.0.as_raw_fd());
         Ok(rustix::mount::unmount(path, UnmountFlags::DETACH)?)
     }
+}
+
+/// The kernel wants the access time rule of the host's `/proc`, whichever that is.
+fn add_proc() -> rustix::io::Result<()> {
+    make_folder("proc")?;
+    let inert = MountFlags::NOSUID | MountFlags::NOEXEC | MountFlags::NODEV;
+    let rules = [MountFlags::RELATIME, MountFlags::NOATIME, MountFlags::STRICTATIME];
+    let rules = rules.into_iter().flat_map(|it| [it, it | MountFlags::NODIRATIME]);
+    let mut attempts = rules.map(|rule| mount("proc", "proc", "proc", inert | rule, None));
+    attempts.find(|it| *it != Err(Errno::PERM)).unwrap_or(Err(Errno::PERM))
 }
 
 fn add_devices() -> rustix::io::Result<()> {

@@ -10,7 +10,7 @@ use landlock::{
 };
 use rustix::fs::OFlags;
 
-use super::mounts::locate;
+use super::mounts::{locate, locate_at};
 use crate::Error;
 use crate::error::Step;
 use crate::layer::Layer;
@@ -58,28 +58,51 @@ impl Rules {
         Ok(Self { ruleset, version })
     }
 
-    /// The rules for a layout that is mounted at `/`.
-    pub(super) fn for_mounted(layout: &Layout, streams: Vec<OwnedFd>) -> Result<Self, Error> {
+    /// The rules for what every jail has, in a tree that may not be the root yet.
+    pub(super) fn for_system(tree: Option<&OwnedFd>) -> Result<Self, Error> {
         let mut rules = Self::new()?;
-        rules.allow(Path::new("/"), AccessFs::ReadDir.into())?;
-        rules.allow(Path::new("/proc"), READ | CHANGE)?;
-        rules.allow(Path::new("/dev"), DEVICE)?;
-        // As a stream it lies in the host's `/dev`, and any command may be given it.
-        rules.allow(Path::new("/dev/null"), DEVICE)?;
-        rules.allow(Path::new("/dev/shm"), WRITE)?;
-        for grant in &layout.grants {
-            rules.allow(&grant.target, rights_of(grant.kind))?;
+        for (path, rights) in [
+            ("/", AccessFs::ReadDir.into()),
+            ("/proc", READ | CHANGE),
+            ("/dev", DEVICE),
+            // As a stream it lies in the host's `/dev`, and any command may be given it.
+            ("/dev/null", DEVICE),
+            ("/dev/shm", WRITE),
+        ] {
+            let found = tree.map(|tree| locate_at(tree, Path::new(&path[1..])));
+            rules.allow_found(
+                path.as_ref(),
+                found.unwrap_or_else(|| locate(path.as_ref())),
+                rights,
+            )?;
         }
-        for file in &layout.generated {
-            rules.allow(&file.path, READ)?;
-        }
-        rules.allow_streams(&streams)?;
         Ok(rules)
     }
 
+    /// Allows a layout that is mounted at `/`.
+    pub(super) fn allow_mounted(&mut self, layout: &Layout) -> Result<(), Error> {
+        for grant in &layout.grants {
+            self.allow(&grant.target, rights_of(grant.kind))?;
+        }
+        let is_readable = |folder: &Path| {
+            layout.grant_above(folder).is_some_and(|it| rights_of(it.kind).contains(READ))
+        };
+        let mut apart =
+            layout.generated.iter().filter(|it| !it.path.parent().is_some_and(is_readable));
+        apart.try_for_each(|file| self.allow(&file.path, READ))
+    }
+
     pub(super) fn allow(&mut self, path: &Path, rights: BitFlags<AccessFs>) -> Result<(), Error> {
-        let allowed = locate(path).map_err(io::Error::from);
-        let allowed = allowed.and_then(|file| self.allow_file(file, rights));
+        self.allow_found(path, locate(path), rights)
+    }
+
+    fn allow_found(
+        &mut self,
+        path: &Path,
+        found: rustix::io::Result<OwnedFd>,
+        rights: BitFlags<AccessFs>,
+    ) -> Result<(), Error> {
+        let allowed = found.map_err(io::Error::from).and_then(|file| self.allow_file(file, rights));
         allowed.step(|| format!("add a Landlock rule for {}", path.display()))
     }
 

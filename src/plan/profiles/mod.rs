@@ -103,15 +103,10 @@ pub(crate) fn hosts(name: &str, launcher: &Launcher, ground: &Ground) -> Vec<Hos
     hosts
 }
 
-/// Why a profile cannot be named, if it cannot.
-pub(crate) fn check(name: &str, launcher: &Launcher) -> Result<(), String> {
+/// What naming a profile gives beyond hosts, in plain words, or why it cannot be named.
+pub(crate) fn grants_of(name: &str, launcher: &Launcher) -> Result<Option<String>, String> {
     let profiles = named(name, launcher, &Ground::of(launcher))?;
-    profiles.iter().flat_map(|it| &it.hosts).try_for_each(|it| HostPattern::parse(it).map(drop))
-}
-
-/// What naming a profile gives beyond hosts, in plain words.
-pub(crate) fn widens(name: &str, launcher: &Launcher) -> Option<String> {
-    let profiles = named(name, launcher, &Ground::of(launcher)).ok()?;
+    profiles.iter().flat_map(|it| &it.hosts).try_for_each(|it| HostPattern::parse(it).map(drop))?;
     let gives = profiles.into_iter().filter(|it| it.programs.is_empty()).filter_map(|it| {
         let all =
             [it.read, it.copy, it.sockets, it.devices, it.pass, it.registry_variables].concat();
@@ -121,9 +116,7 @@ pub(crate) fn widens(name: &str, launcher: &Launcher) -> Option<String> {
             .collect();
         (!all.is_empty()).then(|| it.summary.unwrap_or_else(|| all.join(", ")))
     });
-    gives
-        .reduce(|first, second| format!("{first}; {second}"))
-        .map(|it| format!("the profile {name}: {it}"))
+    Ok(gives.reduce(|first, second| format!("{first}; {second}")))
 }
 
 /// The built-in profiles whose toolchains a project uses, going by the files at its top.

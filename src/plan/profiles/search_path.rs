@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::format::Profile;
 use super::settings::mentions_a_credential;
 use crate::host::hostile;
-use crate::host::resolve::Trail;
+use crate::host::resolve::{Link, Trail};
 use crate::plan::roots::ROOT;
 use crate::plan::survey::Survey;
 use crate::policy::Origin;
@@ -116,10 +116,9 @@ impl Installs<'_, '_> {
 
     fn offer_program(&mut self, link: &Path) {
         // A link to a name beside it needs nothing, and rustup alone has over a dozen.
-        if link.read_link().is_ok_and(|target| target.components().count() == 1) {
-            return;
-        }
-        let trail = self.survey.resolver.follow(link);
+        let target = link.read_link().ok().filter(|target| target.components().count() > 1);
+        let Some(points_to) = target else { return };
+        let trail = self.survey.resolver.follow_link(Link { path: link.into(), points_to });
         if !trail.is_file() || self.survey.ground.planted_link(&trail).is_some() {
             return;
         }

@@ -1,0 +1,60 @@
+//! Mounts a generated file again when the host replaces the one that it lay on.
+//!
+//! A VPN or a DHCP client saves `/etc/resolv.conf` by rename, and the kernel then drops the mount.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::covers::describe;
+use super::mounts::{READ_ONLY, attach, copy, locate, locate_at};
+
+/// A path that is missing may be back at once, or never.
+const FIRST_WAIT: i64 = 1_000_000;
+const LONGEST_WAIT: i64 = 999_000_000;
+
+pub(super) struct Upkeep {
+    /// It signals each change to the namespace's mounts.
+    mounts: File,
+    vault: OwnedFd,
+    /// Each path, and the name of its file in the vault.
+    files: Vec<(PathBuf, PathBuf)>,
+    /// Nanoseconds until the next look, while one is not in place.
+    wait: Option<i64>,
+}
+
+impl Upkeep {
+    pub(super) fn new(vault: OwnedFd, files: Vec<(PathBuf, PathBuf)>) -> Option<Self> {
+        // One may have fallen off already. A command that ends at once does not wait for the look.
+        let wait = Some(10 * FIRST_WAIT);
+        Some(Self { mounts: File::open("/proc/self/mounts").ok()?, vault, files, wait })
+    }
+
+    pub(super) fn until_readable(&mut self, channel: impl AsFd) {
+        loop {
+            let mut sources =
+                [PollFd::new(&channel, PollFlags::IN), PollFd::new(&self.mounts, PollFlags::PRI)];
+            let wait = self.wait.map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+            let _ = poll(&mut sources, wait.as_ref());
+            let (is_readable, has_changed) = sources.map(|it| !it.revents().is_empty()).into();
+            if is_readable {
+                self.wait = self.wait.or(has_changed.then_some(FIRST_WAIT));
+                return;
+            }
+            let missing = self.files.iter().filter(|(path, name)| self.keep(path, name).is_err());
+            let longer = self.wait.map_or(FIRST_WAIT, |wait| LONGEST_WAIT.min(2 * wait));
+            self.wait = (missing.count() > 0).then_some(longer);
+        }
+    }
+
+    fn keep(&self, path: &Path, name: &Path) -> io::Result<()> {
+        let place = locate(path)?;
+        match describe(&place)? {
+            (true, _) => Ok(()),
+            _ => attach(copy(locate_at(&self.vault, name)?, READ_ONLY)?, place),
+        }
+    }
+}
