@@ -92,6 +92,17 @@ impl Link {
         Some(Self { origin, sender, opened: self.opened, used: Some(self.opened) })
     }
 
+    /// A proxy goes where the URL says, so it gets what was checked: `Host` may lack the port.
+    fn whole_url(&self, request: &Request<Payload>) -> io::Result<Uri> {
+        let scheme = if self.origin.tls { "https" } else { "http" };
+        let url = hyper::http::uri::Builder::from(request.uri().clone()).scheme(scheme);
+        let url = match request.headers().get(HOST).filter(|_| self.is_http2()) {
+            Some(as_written) => url.authority(as_written.as_bytes()),
+            None => url.authority(self.origin.authority()),
+        };
+        url.build().map_err(io::Error::other)
+    }
+
     /// Sends a request that is in HTTP/1.1's form.
     pub async fn send(
         &mut self,
@@ -103,7 +114,7 @@ impl Link {
         }
         *request.version_mut() = hyper::Version::HTTP_11;
         if !matches!(self.sender, Sender::Http1(_)) {
-            *request.uri_mut() = whole_url(&request, self.origin.tls).map_err(Unsent::Lost)?;
+            *request.uri_mut() = self.whole_url(&request).map_err(Unsent::Lost)?;
         }
         match &mut self.sender {
             Sender::Http1(sender) => {
@@ -155,12 +166,6 @@ fn was_turned_away(error: &hyper::Error) -> bool {
 fn causes(error: hyper::Error) -> io::Error {
     let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}"));
     io::Error::other(format!("{error}{}", cause.unwrap_or_default()))
-}
-
-fn whole_url(request: &Request<Payload>, tls: bool) -> io::Result<Uri> {
-    let host = request.headers().get(HOST).map_or(&[][..], HeaderValue::as_bytes);
-    let url = hyper::http::uri::Builder::from(request.uri().clone());
-    url.scheme(if tls { "https" } else { "http" }).authority(host).build().map_err(io::Error::other)
 }
 
 impl Link {

@@ -83,6 +83,8 @@ fn the_policy_comes_first_and_then_the_companys_proxy(project: &Project) {
     jailed("curl -si -X TRACE -H 'Max-Forwards: 0' http://intranet.test/").prints("HTTP/1.1 502");
     jailed("curl -si http://intranet.test:9/").prints("HTTP/1.1 502").prints("answered 503");
 
+    jailed("curl -si -H 'Host: intranet.test' http://intranet.test:9/").prints("answered 503");
+
     for refused in ["http://other.test/", "http://private.test/", "-d x https://api.test/"] {
         jailed(&format!("curl -s {refused}")).prints("vis-jail: refused");
     }
