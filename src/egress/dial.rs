@@ -40,7 +40,7 @@ impl Gate {
             Some(proxy) if self.resolver.failed_lately(&target.host) => return through(proxy),
             proxy => proxy,
         };
-        let (answers, proxy) = match (in_time(self.resolver.lookup(&target.host)).await, proxy) {
+        let (answers, proxy) = match (self.resolver.lookup(&target.host).await, proxy) {
             // Inside another jail, the real addresses are that jail's to check.
             (Ok(answers), Some(proxy)) if answers.iter().copied().all(is_stand_in) => {
                 return through(proxy);

@@ -1,6 +1,7 @@
 //! The one gate. Every lane asks it, and it reports every decision.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -72,8 +73,8 @@ pub(super) struct Gate {
     hooks: Hooks,
     connections: Arc<Semaphore>,
     /// The user's lasting answers: whether each target is allowed.
-    answers: Mutex<HashMap<Target, bool>>,
-    one_question: tokio::sync::Mutex<()>,
+    answers: Arc<Mutex<HashMap<Target, bool>>>,
+    one_question: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Gate {
@@ -98,8 +99,8 @@ impl Gate {
             token: OnceLock::new(),
             hooks,
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            answers: Mutex::default(),
-            one_question: tokio::sync::Mutex::default(),
+            answers: Arc::default(),
+            one_question: Arc::default(),
         }
     }
 
@@ -136,17 +137,21 @@ impl Gate {
         if let Some(allowed) = known() {
             return allowed;
         }
-        let _turn = self.one_question.lock().await;
+        let turn = self.one_question.clone().lock_owned().await;
         let (None, Some(ask)) = (known(), self.hooks.ask.clone()) else {
             return known() == Some(true);
         };
-        let question = target.clone();
-        let answer = tokio::task::spawn_blocking(move || ask(&question)).await;
-        let answer = answer.unwrap_or(Answer::No);
-        if answer != Answer::Once {
-            lock(&self.answers).insert(target.clone(), answer == Answer::ForThisRun);
-        }
-        answer != Answer::No
+        let (question, answers) = (target.clone(), self.answers.clone());
+        // The client may leave before the user has answered.
+        let asked = tokio::task::spawn_blocking(move || {
+            let answer = catch_unwind(AssertUnwindSafe(|| ask(&question))).unwrap_or(Answer::No);
+            if answer != Answer::Once {
+                lock(&answers).insert(question, answer == Answer::ForThisRun);
+            }
+            drop(turn);
+            answer != Answer::No
+        });
+        asked.await.unwrap_or(false)
     }
 
     /// Whether everything sent to the target must be HTTP that the proxy can read.

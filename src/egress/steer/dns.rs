@@ -127,7 +127,7 @@ async fn check_exists(gate: &Gate, host: &Host) -> Result<(), RCODE> {
     if [true, false].into_iter().any(|plain| gate.chain.proxy_for(&target, plain).is_some()) {
         return Ok(());
     }
-    match in_time(gate.resolver.lookup(host)).await {
+    match gate.resolver.lookup(host).await {
         Err(cause) if is_temporary(&cause) => Err(RCODE::ServerFailure),
         found => found.map(drop).or(Err(RCODE::NameError)),
     }

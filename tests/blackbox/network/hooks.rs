@@ -15,6 +15,7 @@ use crate::rig::{Project, eventually};
 crate::on_every_backend!(
     a_filter_refuses_requests_and_responses,
     only_undecided_public_hosts_are_asked_about,
+    an_answer_counts_after_its_client_has_left,
     every_decision_is_an_event,
 );
 crate::on_namespace_backends!(
@@ -67,6 +68,27 @@ fn a_filter_refuses_requests_and_responses(project: &Project) {
         }
     }
     assert_eq!(hosts::logged("requests.log", &id), [""; 0]);
+}
+
+fn an_answer_counts_after_its_client_has_left(project: &Project) {
+    let (answer, answers) = std::sync::mpsc::channel();
+    let (answers, asked) = (Mutex::new(answers), project.path("asked"));
+    let hooks = Hooks::default().ask(move |_| {
+        std::fs::write(&asked, "").unwrap();
+        answers.lock().unwrap().recv().unwrap_or(Answer::No)
+    });
+    let jail = start(project, "allowed_domains: [allowed.test]", hooks);
+    let resets = r#"import os, socket, struct, time
+client = socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].rsplit(":")[-1])))
+client.send(b"CONNECT other.test:443 HTTP/1.1\r\n\r\n")
+while not os.path.exists("asked"): time.sleep(0.01)
+client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+client.close()
+time.sleep(2.5)"#;
+    assert!(jail.shell(python(project, resets)).output().unwrap().exit.success());
+    answer.send(Answer::ForThisRun).unwrap();
+    drop(answer);
+    assert!(curl(&jail, "https://other.test/").starts_with("GET"));
 }
 
 fn only_undecided_public_hosts_are_asked_about(project: &Project) {
