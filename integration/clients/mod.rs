@@ -93,6 +93,24 @@ fn java(project: &Project) {
     jailed(project, "", "javac Fetch.java && keytool -list -cacerts -storepass changeit")
         .prints("vis-jail-");
     fetches(project, "java Fetch");
+
+    // As JDK 18 and later have it, with a company's CA.
+    let plain =
+        "-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -J-Dkeystore.pkcs12.macAlgorithm=NONE";
+    let store =
+        format!("-keystore {}/lib/security/cacerts -storepass changeit", project.outside.display());
+    project.unjailed(&format!(
+        "mkdir -p {}/lib/security && openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=company -keyout key -out ca && \
+         keytool {plain} -importcert -noprompt -storetype pkcs12 -file ca {store}",
+        project.outside.display()
+    )).ok();
+    let mut list = project.run(&[
+        "--ro",
+        project.outside.to_str().unwrap(),
+        "-c",
+        &format!("keytool -list -v {store}"),
+    ]);
+    list.env("JAVA_HOME", &project.outside).outcome().prints("CN=company").prints("CN=vis-jail CA");
 }
 
 /// Publishes an empty repository on the test hosts, and gives its name under `www`.

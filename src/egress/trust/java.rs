@@ -12,6 +12,7 @@ use rustls::pki_types::CertificateDer;
 use sha1::{Digest, Sha1};
 
 use super::{Inside, roots};
+use crate::host::hostile;
 use crate::plan::Plan;
 use crate::plan::content::{Content, Part};
 use crate::plan::layout::GeneratedFile;
@@ -61,15 +62,30 @@ pub(super) fn add_trust(
     }
 }
 
-/// Keeps what a JKS store has, since companies add their own CA to it.
+/// Keeps what a store has, since companies add their own CA to it.
 fn extend(store: &Path, added: &[&CertificateDer]) -> io::Result<Content> {
     let (mut file, mut head) = (File::open(store)?, [0; JKS.len() + 4]);
     file.read_exact(&mut head)?;
     let entries = head.len() as u64..file.metadata()?.len().saturating_sub(DIGEST_LENGTH);
     let (true, [.., a, b, c, d]) = (head.starts_with(&JKS) && !entries.is_empty(), head) else {
-        return Err(io::ErrorKind::InvalidData.into());
+        let own = certificates_in_pkcs12(&hostile::read(store)?);
+        own.first().ok_or(io::ErrorKind::InvalidData)?;
+        return sealed(0, None, &own.iter().chain(added.iter().copied()).collect::<Vec<_>>());
     };
     sealed(u32::from_be_bytes([a, b, c, d]), Some(Part::Copied(store.into(), entries)), added)
+}
+
+/// From JDK 18 on, the store is PKCS #12 with nothing encrypted. RFC 7292, section 4.2.3.
+fn certificates_in_pkcs12(store: &[u8]) -> Vec<CertificateDer<'static>> {
+    const X509_CERTIFICATE: &[u8] = b"\x06\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01";
+    let at = |start| match store[start..].strip_prefix(X509_CERTIFICATE)? {
+        // An explicit tag around an octet string, each with two bytes of length.
+        [0xa0, 0x82, _, _, 0x04, 0x82, high, low, rest @ ..] => {
+            Some(rest.get(..u16::from_be_bytes([*high, *low]).into())?.to_vec().into())
+        }
+        _ => None,
+    };
+    (0..store.len()).filter_map(at).collect()
 }
 
 /// A store of `count` kept entries and the added ones, with the usual password, `changeit`.
