@@ -9,7 +9,7 @@ use super::verdict::Ground;
 use super::{Host, HostPattern, NetworkPolicy, Rule};
 use crate::policy::{Origin, Sourced};
 
-/// Rule lookups that comparing two policies may take, so that a stranger's file cannot stall it.
+/// Lookups that comparing two policies may take, so that a stranger's file cannot stall it.
 const MOST_STEPS: usize = 20_000_000;
 
 type Found = Vec<Sourced<String>>;
@@ -41,6 +41,19 @@ impl NetworkPolicy {
         } else if base.names_a_host() && !self.names_a_host() && self.has_open_default() {
             found.push(note("reaches unlisted IP addresses".into(), &Origin::BuiltIn));
         }
+        let changes = [
+            (self.allowed(), base.allowed(), &self.denied_domains),
+            (&base.denied_domains, &self.denied_domains, &Vec::new()),
+            (&self.exclude_domains, &base.exclude_domains, &Vec::new()),
+            (&self.allow_private, &base.allow_private, &Vec::new()),
+        ];
+        for (list, other, denies) in changes {
+            let each = other.len() + denies.len() + base.denied_domains.len();
+            if let Some(entry) = absent_from(list, other).nth(MOST_STEPS / each.max(1)) {
+                let words = "changes host patterns that are too many to compare";
+                return found.push(note(words.into(), &entry.origin));
+            }
+        }
         for entry in absent_from(self.allowed(), base.allowed()) {
             let denied = |deny: &Sourced<HostPattern>| {
                 !deny.value.is_wildcard() && deny.value.covers(&entry.value)
@@ -57,12 +70,12 @@ impl NetworkPolicy {
             }
         }
         // An embedder's filter would no longer see them, whatever the rules are.
-        for entry in &self.exclude_domains {
+        for entry in absent_from(&self.exclude_domains, &base.exclude_domains) {
             if base.exclusion_of(&entry.value).is_none() {
                 found.push(note(format!("keeps {} from inspection", entry.value), &entry.origin));
             }
         }
-        for entry in &self.allow_private {
+        for entry in absent_from(&self.allow_private, &base.allow_private) {
             if !base.allow_private.iter().any(|old| old.value.covers(&entry.value)) {
                 let words = if entry.value == HostPattern::any() {
                     "reaches private addresses".into()

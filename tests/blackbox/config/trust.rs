@@ -102,6 +102,15 @@ fn rules_too_many_to_compare_count_as_widening() {
 }
 
 #[test]
+fn patterns_too_many_to_compare_count_as_widening() {
+    let project = Project::new();
+    let hosts = |word| (0..5000).map(|n| format!("{word}{n}.test,")).collect::<String>();
+    let lists = format!("allowed_domains: [{}], denied_domains: [{}]", hosts("a"), hosts("d"));
+    project.write("vis.yml", format!("jail: {{network: {{{lists}}}}}"));
+    project.cli("policy").exits(2).says("too many to compare");
+}
+
+#[test]
 fn approval_pins_the_path_and_the_three_blocks() {
     let project = Project::new();
     project.write("~/data/file", "content");
