@@ -54,6 +54,7 @@ fn hiding_inside_a_writable_folder_is_refused() {
         project.run(&["true"]).outcome().exits(125).says(part).says("fix: ");
         project.run(&["--read-only", "true"]).outcome().ok();
     }
+    project.run(&["--ro", "tools", "true"]).outcome().exits(125).says("tools/deploy");
     project.global_config("");
     let home = project.home.to_str().unwrap();
     project.run(&["--rw", home, "true"]).outcome().exits(125).says("grant only the parts of");

@@ -223,3 +223,16 @@ fn killing_the_init_leaves_nothing() {
         }
     }
 }
+
+#[test]
+fn a_signal_for_one_held_thread_does_not_fail_another() {
+    let project = project();
+    let program = "signal.signal(signal.SIGCHLD, lambda *_: None)
+os.mkfifo('one'); os.mkfifo('two')
+def work():
+    os.posix_spawn('/bin/sh', ['sh', '-c', 'sleep 0.2'], os.environ); open('two', 'w')
+threading.Thread(target=work, daemon=True).start()
+threading.Timer(2, lambda: open('one').read()).start()
+open('one', 'w').close(); print('opened', flush=True); os._exit(0)";
+    assert_eq!(project.jailed(&python(&project, program)).ok(), "opened");
+}

@@ -315,3 +315,14 @@ fn addresses_of_both_families_can_be_sorted() {
     let script = python(&project, program);
     assert_eq!(project.jailed(&script).ok(), project.unjailed(&script).ok());
 }
+
+#[test]
+fn a_socket_outlives_the_first_thread() {
+    let project = project();
+    let program = "def work():
+    early = socket.socket(); time.sleep(5); early.bind(('127.0.0.1', 0)); print('bound', flush=True)
+    os._exit(0)
+threading.Thread(target=work).start()
+libc.pthread_exit(None)";
+    assert_eq!(project.jailed(&python(&project, program)).ok(), "bound");
+}

@@ -147,7 +147,7 @@ fn refuse_hidden_in_writable(plan: &Plan, covers: &[Cover]) -> Result<(), Error>
     let hidden =
         covers.iter().filter(|it| it.kind == CoverKind::Hidden && !reads::is_socket(&it.path));
     for Cover { path, .. } in hidden {
-        let around = path.parent().filter(|it| rules.is_writable_ground(it));
+        let around = path.ancestors().skip(1).find(|it| rules.is_writable_ground(it));
         if let Some((root, _)) = around.and_then(|it| rules.grant_over(it)) {
             let what = format!("the deny on reading {}", path.display());
             return refuse(

@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use super::super::caller::Caller;
+use crate::host::hostile::entries;
 use crate::process::tree::descendants;
 use crate::sync::lock;
 
@@ -88,9 +90,7 @@ impl Table {
         if lock(&self.held).is_empty() {
             return false;
         }
-        let folders = descendants(self.supervisor).into_iter().map(|pid| format!("/proc/{pid}/fd"));
-        let links = folders.flat_map(std::fs::read_dir).flatten().flatten();
-        let targets = links.flat_map(|link| link.path().read_link());
+        let targets = descendants(self.supervisor).into_iter().flat_map(open_files);
         let open: HashSet<u64> =
             targets.filter_map(|it| socket_inode(it.as_os_str().as_encoded_bytes())).collect();
         let mut held = lock(&self.held);
@@ -101,6 +101,16 @@ impl Table {
         });
         held.len() < before
     }
+}
+
+/// A process's first thread may have ended, and then lists nothing.
+fn open_files(process: impl std::fmt::Display) -> Vec<PathBuf> {
+    let of = |thread: std::fs::DirEntry| {
+        let links = entries(&thread.path().join("fd"));
+        Some(links.flat_map(|link| link.path().read_link()).collect::<Vec<_>>())
+            .filter(|it| !it.is_empty())
+    };
+    entries(format!("/proc/{process}/task").as_ref()).find_map(of).unwrap_or_default()
 }
 
 /// Of the socket that is the call's first argument.
