@@ -97,6 +97,7 @@ fn examine(backend: Backend, policy: &Policy, warnings: &Warnings) -> Finding {
     });
     let launcher = std::process::id().to_string();
     let output = jail.start().and_then(|jail| jail.shell(PROBE).args(["sh", &launcher]).output());
+    let names_its_fix = matches!(output, Err(vis_jail::Error::Unenforceable { .. }));
     let failure = match output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()) {
         Ok(said) if said == "started\n" => None,
         Ok(said) => Some(match said.strip_prefix("started\n") {
@@ -107,7 +108,7 @@ fn examine(backend: Backend, policy: &Policy, warnings: &Warnings) -> Finding {
         }),
         Err(error) => Some(error.to_string()),
     };
-    let lacks_namespaces = backend == Backend::Namespaces && failure.is_some();
+    let lacks_namespaces = backend == Backend::Namespaces && failure.is_some() && !names_its_fix;
     Finding {
         backend,
         failure,

@@ -32,7 +32,7 @@ impl From<Denial> for CoverKind {
     }
 }
 
-fn strength(kind: CoverKind) -> u8 {
+pub(super) fn strength(kind: CoverKind) -> u8 {
     match kind {
         CoverKind::Pinned => 0,
         CoverKind::ReadOnly => 1,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::covers::Wanted;
+use super::covers::{Wanted, strength};
 use super::git::GitDirs;
 use super::git::config::ConfigFile;
 use super::git::repository::{self, Explorer};
@@ -76,10 +76,8 @@ impl Response {
     /// A cover leaves in place what a jail has written, and git would obey that.
     fn outranks(self, other: Self) -> bool {
         let rank = |response| match response {
-            Self::Cover(CoverKind::Pinned) => 0,
-            Self::Cover(CoverKind::ReadOnly) => 1,
-            Self::Cover(CoverKind::Hidden) => 2,
-            Self::MoveAside => 3,
+            Self::Cover(kind) => strength(kind),
+            Self::MoveAside => u8::MAX,
         };
         rank(self) > rank(other)
     }
@@ -236,7 +234,10 @@ impl Sources {
                 continue;
             }
             let lifted_by = liftable.then(|| self.as_the_user_names(&listed.path));
-            guards.add(listed, lifted_by, resolver, rules);
+            let is_a_root = |path: &Path| {
+                rules.grants.contains_key(path) || self.folders.iter().any(|(it, _)| it == path)
+            };
+            guards.add(listed, lifted_by, resolver, rules, is_a_root);
         }
         Ok(guards)
     }
@@ -314,6 +315,7 @@ impl Guards {
         lifted_by: Option<PathBuf>,
         resolver: &mut Resolver,
         rules: &FileRules,
+        is_a_root: impl Fn(&Path) -> bool,
     ) {
         if matches!(listed.duty, Duty::Report | Duty::Inspect) {
             if rules.is_writable_ground(&listed.path) {
@@ -347,9 +349,7 @@ impl Guards {
             _ => trail.links.iter().for_each(|link| keep(&link.path, pin, true)),
         }
         // A `core.hooksPath` of `.` must not make the whole checkout read-only.
-        let is_a_root = trail.is_folder()
-            && rules.grants.contains_key(&trail.real)
-            && listed.what != JAIL_CONFIG;
+        let is_a_root = trail.is_folder() && is_a_root(&trail.real) && listed.what != JAIL_CONFIG;
         match (listed.duty, trail.kind) {
             _ if trail.blocked_at.is_some() || is_a_root => {}
             (_, Some(_)) => keep(&trail.real, protect, true),

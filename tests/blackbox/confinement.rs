@@ -181,9 +181,15 @@ fn the_init_gives_nothing_away(project: &Project) {
 fn a_redirected_stream_can_be_opened_again(project: &Project) {
     let (input, log) = (project.write("~/input", "given\n"), project.outside.join("log"));
     let mut run = project.run(&["-c", "cat /dev/stdin >> /dev/stderr; echo more > /dev/stdin"]);
-    run.stdin(File::open(&input).unwrap()).stderr(File::create(&log).unwrap()).outcome();
+    let outcome =
+        run.stdin(File::open(&input).unwrap()).stderr(File::create(&log).unwrap()).outcome();
     // Before Linux 6.2 the second write succeeds, into a pipe.
-    assert!(project.read(&log).contains("Permission denied") || project.read(&log) == "given\n");
+    let release = project.unjailed("uname -r");
+    let version: Vec<u32> =
+        release.ok().split(['.', '-']).map_while(|it| it.parse().ok()).collect();
+    let is_refused = version[..] >= [6, 2][..];
+    assert_eq!(project.read(&log).contains("Permission denied"), is_refused);
+    assert_eq!(outcome.status.success(), !is_refused);
     assert_eq!(project.read(&input), "given\n");
 
     let mut run = project.run(&["-c", "cat /dev/stdin > /dev/stderr"]);

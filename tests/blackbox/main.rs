@@ -31,6 +31,8 @@ mod named;
 #[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]
+mod odd_hosts;
+#[cfg(target_os = "linux")]
 mod sealed;
 mod seatbelt;
 #[cfg(target_os = "linux")]

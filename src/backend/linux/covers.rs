@@ -109,7 +109,11 @@ impl Covers {
                 let closed = if is_folder { &vault.closed_folder } else { &vault.closed_file };
                 attach(copy(closed, READ_ONLY)?, place)
             }
-            CoverKind::ReadOnly if is_sealed()? && !self.has_writable_under(&cover.path) => Ok(()),
+            CoverKind::ReadOnly
+                if is_sealed()? && !self.has_writable_under(&cover.path, &place)? =>
+            {
+                Ok(())
+            }
             // A folder takes along the covers that are in it already.
             CoverKind::ReadOnly if type_of(&place)?.is_dir() => {
                 attach(copy(&place, READ_ONLY)?, &place)
@@ -123,8 +127,15 @@ impl Covers {
         }
     }
 
-    fn has_writable_under(&self, path: &Path) -> bool {
-        self.writable.iter().any(|grant| grant != path && grant.starts_with(path))
+    fn has_writable_under(&self, path: &Path, place: &OwnedFd) -> io::Result<bool> {
+        let is_under = |inner: &PathBuf| inner != path && inner.starts_with(path);
+        // With no vault it is bubblewrap's cover, which took the host's mounts along.
+        if self.vault.is_none() || !type_of(place)?.is_dir() {
+            return Ok(self.writable.iter().any(is_under));
+        }
+        let is_writable =
+            |point: &PathBuf| locate(point).is_ok_and(|it| !is_read_only(it).unwrap_or(false));
+        Ok(mount_points()?.iter().any(|point| is_under(point) && is_writable(point)))
     }
 
     fn pin(&mut self, path: &Path) -> io::Result<()> {

@@ -86,9 +86,13 @@ impl Filter {
 
     fn install_with(&self, flags: libc::c_ulong) -> Result<OwnedFd, Error> {
         let installed = self.compile().map_err(io::Error::other);
-        installed
-            .and_then(|program| crate::sys::confine::install_filter(&program, flags))
-            .step(|| "install the seccomp filter")
+        match installed.and_then(|program| crate::sys::confine::install_filter(&program, flags)) {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => Err(Error::Unenforceable {
+                what: "a jail under another seccomp listener, since the kernel allows only one".into(),
+                fix: "start vis-jail outside the other sandbox; on WSL, set networkingMode=nat in .wslconfig".into(),
+            }),
+            installed => installed.step(|| "install the seccomp filter"),
+        }
     }
 
     fn compile(&self) -> Result<BpfProgram, seccompiler::BackendError> {

@@ -10,7 +10,10 @@ crate::on_namespace_backends!(
     newly_named_hooks_are_protected_whatever_covers_the_config,
     a_redirect_that_is_a_hard_link_is_moved_aside,
 );
-crate::on_every_backend!(a_workspace_inside_a_root_keeps_its_protections);
+crate::on_every_backend!(
+    a_workspace_inside_a_root_keeps_its_protections,
+    hooks_at_the_top_leave_a_workspace_writable
+);
 
 const SUBMODULE: &str = "printf '[submodule \"m\"]\\npath=m\\n' >.gitmodules";
 
@@ -76,4 +79,12 @@ fn a_workspace_inside_a_root_keeps_its_protections(project: &Project) {
     let mut run = project.run(&["--rw", "..", "-c", script]);
     run.current_dir(project.path("~/src/app")).outcome().exits(2).says("direnv");
     project.unjailed(&format!("cd ~/src/app; test ! -e .vis/config.yml && ({script})")).ok();
+}
+
+fn hooks_at_the_top_leave_a_workspace_writable(project: &Project) {
+    project.unjailed("git init -q inner && git -C inner config core.hooksPath .").ok();
+    project.jailed_with(&["-C", "inner"], "touch alone").ok();
+    project
+        .jailed_with(&["-C", "inner", "--rw", project.workspace.to_str().unwrap()], "touch nested")
+        .ok();
 }
