@@ -19,7 +19,7 @@ use super::node::{Base, Node, Time};
 use super::review::{Detail, Review, has_same_content};
 use super::store::{Bases, Folder, Leftovers, Record};
 use super::upper::{Pair, Upper};
-use super::{disk, git};
+use super::{disk, git, settle};
 use crate::Error;
 use crate::error::Step;
 use crate::host::hostile::{self, open_parent};
@@ -68,8 +68,7 @@ pub(super) fn apply(policy: &Policy, folder: &Folder, what: &Selection) -> Resul
     let lock = folder.lock()?;
     let mut record = folder.existing_record()?;
     clear_leftovers(folder, &mut record)?;
-    let mut bases = folder.bases()?;
-    let review = Review::new(policy, folder, &record, &bases)?;
+    let review = Review::new(policy, folder, &record, &folder.bases()?)?;
 
     let (mut outcome, mut chosen) = (Outcome::default(), Vec::new());
     for at in review.select(policy, folder, &what.paths)? {
@@ -88,6 +87,11 @@ pub(super) fn apply(policy: &Policy, folder: &Folder, what: &Selection) -> Resul
         return Ok(outcome);
     }
     outcome.is_finished = chosen.len() == review.changes.len();
+    if !outcome.is_finished {
+        // What stays must keep its conflicts, also once landing has changed the folders around it.
+        settle::before(folder, &record)?;
+    }
+    let mut bases = folder.bases()?;
     if !chosen.is_empty() {
         note_bases(&review, &chosen, &mut bases);
         let landing = Landing::new(&review.upper, chosen);

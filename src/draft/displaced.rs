@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use super::census::Census;
-use super::node::Node;
+use super::node::{Node, Time};
 use super::store::Bases;
 use super::upper::Pair;
 
 pub(super) struct Displaced<'a> {
     census: &'a Census,
+    draft_began: Time,
     /// The folders above the walk's place.
     trail: Vec<(PathBuf, Names)>,
 }
@@ -24,8 +25,8 @@ enum Names {
 }
 
 impl<'a> Displaced<'a> {
-    pub(super) fn new(census: &'a Census) -> Self {
-        Self { census, trail: Vec::new() }
+    pub(super) fn new(census: &'a Census, draft_began: Time) -> Self {
+        Self { census, draft_began, trail: Vec::new() }
     }
 
     /// Whether the host has deleted the path, or may have swapped a folder that it is or lies in.
@@ -42,7 +43,7 @@ impl<'a> Displaced<'a> {
         if [pair.host, pair.draft].into_iter().flatten().any(Node::is_folder) {
             let names = match pair.host {
                 _ if is_displaced => Names::Swapped,
-                Some(host) if host.changed > self.census.began() => Names::Touched,
+                Some(host) if self.has_changed(pair, host) => Names::Touched,
                 _ => Names::Untouched,
             };
             self.trail.push((pair.path.clone(), names));
@@ -59,7 +60,13 @@ impl<'a> Displaced<'a> {
         }
         // A move changes the folder and the one that takes it in. So does ordinary work in both.
         around == Names::Touched
-            && host.changed > self.census.began()
-            && self.census.inode_of_folder(&pair.path) != Some(host.identity.1)
+            && self.has_changed(pair, host)
+            && !(pair.is_two_folders()
+                && self.census.inode_of_folder(&pair.path) == Some(host.identity.1))
+    }
+
+    /// Nothing is noted inside a folder that the draft has removed, so earlier runs count there too.
+    fn has_changed(&self, pair: &Pair, host: Node) -> bool {
+        host.changed > if pair.is_two_folders() { self.census.began() } else { self.draft_began }
     }
 }

@@ -63,7 +63,7 @@ impl Review {
         let (mut changes, mut details, mut upper) = (Vec::new(), Vec::new(), folder.upper());
         let (mut staying, mut faults) = (Vec::new(), Vec::new());
         let census = Census::of(folder, record.began);
-        let mut displaced = Displaced::new(&census);
+        let mut displaced = Displaced::new(&census, record.began);
         for layer in record.outermost_layers() {
             faults.extend(upper.walk(layer, |upper, pair| {
                 // A run that was killed, or is still going, has noted nothing.

@@ -132,7 +132,7 @@ impl Session {
         let is_new = |layer: &OsString| !self.record.layers.contains(layer);
         let new: Vec<_> = layers.iter().map(OsString::from).filter(is_new).collect();
         self.record.layers.extend(new);
-        let applied = layers.iter().filter(|layer| modes.at(layer) != DraftMode::CopyOnly);
+        let applied = layers.iter().filter(|layer| modes.applies_within(layer));
         self.taker = Taker::open(&self.folder, self.run_began, applied.cloned().collect());
         (self.lowers, self.copies) = (layers, copies);
         if self.saved.as_ref() != Some(&self.record) {

@@ -93,13 +93,14 @@ struct Notes<'a> {
     bases: Bases,
     known: usize,
     began: Time,
+    census: &'a Census,
     displaced: Displaced<'a>,
 }
 
 impl<'a> Notes<'a> {
     fn new(folder: &Folder, record: &Record, census: &'a Census) -> Result<Self, Error> {
-        let (bases, displaced) = (folder.bases()?, Displaced::new(census));
-        Ok(Self { known: bases.len(), bases, began: record.began, displaced })
+        let (bases, displaced) = (folder.bases()?, Displaced::new(census, record.began));
+        Ok(Self { known: bases.len(), bases, began: record.began, census, displaced })
     }
 
     /// Says whether there is more to note inside.
@@ -112,7 +113,10 @@ impl<'a> Notes<'a> {
             }
             None if pair.draft.is_none() => None,
             _ if is_displaced => Some(Base::lost()),
-            host => host.filter(|host| host.changed <= self.began).map(Base::of),
+            Some(host) if host.changed <= self.began => Some(Base::of(host)),
+            // Should the user now delete what they have edited, that is still a conflict.
+            Some(_) => self.census.had(&pair.path).then(Base::lost),
+            None => None,
         };
         if let Some(base) = base {
             self.bases.entry(pair.path.clone().into()).or_insert(base);

@@ -88,6 +88,8 @@ fn what_the_user_changed_is_never_overwritten() {
         ("rm -r a", "echo user > a/new"),
         ("rm -r a", "mv b a/"),
         ("rm -r a; mkdir a", "echo user > a/new"),
+        ("rm -r a; mkdir a", "mv a gone; mv b a"),
+        ("mkdir c; echo draft > c/file", "mv b c"),
         ("chmod 700 a", "chmod 750 a"),
     ];
     for (in_draft, on_host) in cases {
@@ -102,6 +104,7 @@ fn what_the_user_changed_is_never_overwritten() {
         assert_eq!(snapshot(&project.workspace), before, "{in_draft} / {on_host}");
         outcome.exits(1).says("conflict: it was").says("nothing was applied");
         draft(&project, &["apply", "d", "fine"]).prints("applied 1 change;").ok();
+        draft(&project, &["apply", "d"]).exits(1);
         draft(&project, &["apply", "d", "--force"]).prints("has been removed").ok();
     }
 }

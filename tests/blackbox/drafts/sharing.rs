@@ -87,9 +87,11 @@ fn a_folder_that_is_swapped_during_a_run_is_a_conflict() {
     ];
     for (first, on_host, second, path) in cases {
         for end in [End::Clean, End::Killed, End::KilledAndContinued, End::KilledBeforeTheCensus] {
-            let project = work_beside(first, on_host, second, end);
+            let project = work_beside(first, on_host, &format!("{second}; touch fine"), end);
             let case = format!("{first} / {on_host} / {second} / {end:?}");
             assert_conflicts(&project, &["apply", "d", path], &case);
+            draft(&project, &["apply", "d", "fine"]).ok();
+            assert_conflicts(&project, &["apply", "d", path], &format!("{case}, after a part"));
         }
     }
 }
@@ -101,6 +103,40 @@ fn a_folder_that_is_moved_in_between_runs_is_a_conflict() {
     assert_conflicts(&project, &["apply", "d"], "at once");
     drafted(&project, "sleep 0.1").ok();
     assert_conflicts(&project, &["apply", "d"], "after another run");
+}
+
+#[test]
+fn a_folder_that_is_moved_into_a_removed_one_stays_after_a_kill() {
+    let project = work_beside("rm -r a", "true", "true", End::Clean);
+    project.unjailed("mv b a/; sleep 0.02").ok();
+    drop(waiting(&project, &[], "sleep 0.1"));
+    eventually("the draft is free", || !draft(&project, &["list"]).stdout.contains("in use"));
+    assert_conflicts(&project, &["apply", "d", "a/b/file"], "");
+}
+
+#[test]
+fn a_file_that_is_edited_and_later_deleted_does_not_come_back() {
+    let project = work_beside("echo draft > a/file", "echo user > a/file", "true", End::Clean);
+    project.unjailed("rm a/file").ok();
+    assert_conflicts(&project, &["apply", "d"], "");
+}
+
+#[test]
+fn work_in_a_copy_only_root_around_the_workspace_is_no_conflict() {
+    let project = Project::new();
+    project.write("inner/file", "host");
+    project.unjailed("git init -q inner").ok();
+    project.global_config(&format!(
+        "workspace: {{filesystem: [{{id: r, path: {}, access: rw, draft: copy-only}}]}}\n\
+         jail: {{filesystem: {{allow: [r]}}}}",
+        project.workspace.display()
+    ));
+    let mut jail = waiting(&project, &["-C", "inner"], "echo drafted >file");
+    project.unjailed("sleep 0.02; touch note").ok();
+    drop(jail.0.stdin.take());
+    jail.0.wait().unwrap();
+    draft(&project, &["apply", "d", "-C", "inner"]).ok();
+    assert_eq!(project.read("inner/file"), "drafted\n");
 }
 
 #[test]
