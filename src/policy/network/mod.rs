@@ -11,6 +11,8 @@ mod tests;
 mod verdict;
 mod widen;
 
+use std::collections::HashSet;
+
 pub use host::{Host, Target};
 pub use pattern::HostPattern;
 pub use rule::{Access, Method, RequestPattern, Rule};
@@ -41,6 +43,11 @@ pub struct NetworkPolicy {
 impl NetworkPolicy {
     /// Contradictions between keys, each at the place that should change.
     pub fn problems(&self) -> Vec<Sourced<String>> {
+        if let Some(excess) = self.rules.get(widen::MOST_STEPS / self.exclude_domains.len().max(1))
+        {
+            let message = "the rules and exclude_domains are too many to compare".into();
+            return vec![Sourced::new(message, excess.origin.clone())];
+        }
         let mut problems = Vec::new();
         for rule in self.rules.iter().filter(|rule| rule.value.limits_requests()) {
             if let Some(excluded) = self.exclusion_of(&rule.value.host) {
@@ -53,8 +60,9 @@ impl NetworkPolicy {
             }
         }
         problems.extend(self.loopback_contradiction());
+        let host_ports: HashSet<_> = self.host_ports.iter().map(|port| port.value).collect();
         for port in &self.inbound_ports {
-            if self.host_port(port.value).is_some() {
+            if host_ports.contains(&port.value) {
                 let message = format!(
                     "port {} is in both inbound_ports and host_ports, but only one side can serve it",
                     port.value

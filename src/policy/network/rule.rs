@@ -56,6 +56,13 @@ impl Rule {
         patterns.filter(move |own| names(&own.method.0, method)).map(|pattern| &pattern.path)
     }
 
+    /// How many entries it has.
+    pub(super) fn size(&self) -> usize {
+        1 + self.methods.as_ref().map_or(0, Vec::len)
+            + self.allow.as_ref().map_or(0, Vec::len)
+            + self.ports.as_ref().map_or(0, Vec::len)
+    }
+
     /// Every method that the rule mentions.
     pub(super) fn named_methods(&self) -> impl Iterator<Item = &str> {
         let allowed = self.allow.iter().flatten().map(|pattern| &pattern.method);

@@ -4,13 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::address::holds_wrapped;
+use super::path::PathGlob;
 use super::pattern::Hosts;
 use super::verdict::Ground;
 use super::{Host, HostPattern, NetworkPolicy, Rule};
 use crate::policy::{Origin, Sourced};
 
 /// Lookups that comparing two policies may take, so that a stranger's file cannot stall it.
-const MOST_STEPS: usize = 20_000_000;
+pub(super) const MOST_STEPS: usize = 20_000_000;
+
+/// Comparing two paths takes the product of their lengths, at about this much for a lookup.
+const BYTES_IN_A_STEP: usize = 16;
 
 type Found = Vec<Sourced<String>>;
 
@@ -27,7 +31,8 @@ impl NetworkPolicy {
             (&self.inbound_ports, &base.inbound_ports, "lets the host connect to the jail's port"),
             (&self.host_ports, &base.host_ports, "reaches the host's own port"),
         ] {
-            let new = ours.iter().filter(|port| theirs.iter().all(|old| old.value != port.value));
+            let old: HashSet<_> = theirs.iter().map(|port| port.value).collect();
+            let new = ours.iter().filter(|port| !old.contains(&port.value));
             found.extend(new.map(|port| note(format!("{what} {}", port.value), &port.origin)));
         }
         let mut seen = HashSet::new();
@@ -156,12 +161,13 @@ impl NetworkPolicy {
         let mut hosts: Vec<Host> = patterns.iter().flat_map(|own| samples(&own.hosts)).collect();
         hosts.extend(Host::parse("localhost"));
         hosts.sort_by_cached_key(Host::to_string);
-        let sizes = [hosts.len(), ports.len(), methods.len(), patterns.len() + rules().count()];
         let origin = &self.rules.first().unwrap_or(&base.rules[0]).origin;
-        if sizes.into_iter().fold(1, usize::saturating_mul) > MOST_STEPS {
-            let words = "changes the rules, which are too many to compare".into();
-            return found.push(note(words, origin));
-        }
+        let too_many = note("changes the rules, which are too many to compare".into(), origin);
+        let each_lookup = self.size() + base.size();
+        let lookups = hosts.len().saturating_mul(ports.len()).saturating_mul(each_lookup);
+        let Some(mut steps_left) = MOST_STEPS.checked_sub(lookups) else {
+            return found.push(too_many);
+        };
         // Such ranges cross inside each other, where no sample lies.
         let ranges = || rules().filter_map(|rule| rule.host.hosts.range());
         if ranges().any(|it| it.addr().is_ipv4()) && ranges().any(holds_wrapped) {
@@ -182,23 +188,52 @@ impl NetworkPolicy {
             let lifted = match base.port_refusal(host, port) {
                 Some(rule) => Some(rule),
                 None => theirs.first().copied().filter(|_| {
-                    ours.is_empty() || methods.iter().any(|method| exceeds(&ours, &theirs, method))
+                    ours.is_empty()
+                        || methods
+                            .iter()
+                            .any(|method| exceeds(&ours, &theirs, method, &mut steps_left))
                 }),
             };
+            if steps_left == 0 {
+                return found.push(too_many);
+            }
             if let Some(rule) = lifted {
                 let origin = ours.first().map_or(&rule.origin, |own| &own.origin);
                 found.push(note(format!("loosens the rule \"{}\"", rule.value), origin));
             }
         }
     }
+
+    /// The entries that deciding one host and port may have to look at.
+    fn size(&self) -> usize {
+        let lists = [self.allowed(), &self.denied_domains, &self.exclude_domains];
+        let rules = self.rules.iter().map(|rule| rule.value.size());
+        lists.map(<[_]>::len).into_iter().chain(rules).sum::<usize>() + self.host_ports.len()
+    }
 }
 
-fn exceeds(ours: &[&Sourced<Rule>], theirs: &[&Sourced<Rule>], method: &str) -> bool {
+/// With no steps left, it says yes.
+fn exceeds(
+    ours: &[&Sourced<Rule>],
+    theirs: &[&Sourced<Rule>],
+    method: &str,
+    steps_left: &mut usize,
+) -> bool {
+    let mut spend = |steps| {
+        *steps_left = steps_left.saturating_sub(steps);
+        *steps_left > 0
+    };
+    let size = ours.iter().chain(theirs).map(|rule| rule.value.size()).sum();
+    if !spend(size) {
+        return true;
+    }
     let everywhere =
         |rules: &[&Sourced<Rule>]| rules.iter().any(|rule| rule.value.permits_everywhere(method));
     let mut paths = ours.iter().flat_map(|rule| rule.value.paths_for(method));
-    let known = |path| {
-        theirs.iter().flat_map(|rule| rule.value.paths_for(method)).any(|old| old.covers(path))
+    let old: Vec<_> = theirs.iter().flat_map(|rule| rule.value.paths_for(method)).collect();
+    let known = |path: &PathGlob| {
+        let cost = |old: &PathGlob| 1 + old.0.len() * path.0.len() / BYTES_IN_A_STEP;
+        old.iter().take_while(|old| spend(cost(old))).any(|old| old.covers(path))
     };
     !everywhere(theirs) && (everywhere(ours) || !paths.all(known))
 }

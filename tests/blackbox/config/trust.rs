@@ -111,6 +111,30 @@ fn patterns_too_many_to_compare_count_as_widening() {
 }
 
 #[test]
+fn a_project_cannot_stall_the_comparison_of_its_own_files() {
+    let rule = |keys: String| format!("rules: [{{host: a.test, {keys}}}]");
+    let long =
+        |end| rule(format!("allow: [{{method: POST, path: /{}{end}}}]", "a".repeat(400_000)));
+    let numbers = |each: fn(u32) -> String| (1..30_000).map(each).collect::<String>();
+    let denies = format!("denied_domains: [{}], ", numbers(|n| format!("d{n}.test,")));
+    let ports = rule(format!("access: ro, ports: [{}]", numbers(|n| format!("{n},"))));
+    let rules = format!(
+        "rules: [{}]",
+        (0..1000).map(|n| format!("{{host: r{n}.test, access: ro}},")).collect::<String>()
+    );
+    for (first, second) in [
+        (long('x'), long('y')),
+        (denies.clone() + &rule("access: ro".into()), ports),
+        (rules, denies.replace("denied", "exclude")),
+    ] {
+        let project = Project::new();
+        project.write("vis.yml", format!("jail: {{network: {{{first}}}}}"));
+        project.write("vis-jail.yml", format!("jail: {{network: {{{second}}}}}"));
+        project.cli("policy").exits(2).says("too many to compare");
+    }
+}
+
+#[test]
 fn approval_pins_the_path_and_the_three_blocks() {
     let project = Project::new();
     project.write("~/data/file", "content");
