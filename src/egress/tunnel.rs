@@ -83,7 +83,7 @@ impl Tunnel {
         self.check_server_name(&opening, &mut client).await?;
         if opening == Opening::Http1 {
             // Otherwise a `Host` header could reach a refused site that shares the server.
-            let session = Session::tunnelled(self.gate, self.lane, self.target, false);
+            let session = Session::tunnelled(self.gate, self.lane, self.target, false, None);
             drop(sending);
             let departure = Departure::of(&client);
             let served = session.serve_over(ReadAhead::new(client, early), upstream);
@@ -110,11 +110,20 @@ impl Tunnel {
         self.check_server_name(&opening, &mut client).await?;
         // The session counts as sending too. It is kept until a refusal has been reported.
         let tls = matches!(opening, Opening::Tls(_));
-        let session = Session::tunnelled(self.gate.clone(), self.lane, self.target.clone(), tls);
+        // A program looks `localhost` up by itself, so only its hello has the name.
+        let known_as = match &opening {
+            Opening::Tls(names) if self.target.host.is_loopback() => {
+                names.first().and_then(|name| Host::parse(name).ok())
+            }
+            _ => None,
+        };
+        let name = known_as.clone().unwrap_or_else(|| self.target.host.clone());
+        let session =
+            Session::tunnelled(self.gate.clone(), self.lane, self.target.clone(), tls, known_as);
         drop(sending);
         let understood = match opening {
             Opening::Tls(_) => {
-                let acceptor = TlsAcceptor::from(self.gate.trust.server(&self.target.host)?);
+                let acceptor = TlsAcceptor::from(self.gate.trust.server(&name)?);
                 let handshake = Box::pin(acceptor.accept(ReadAhead::new(client, early)));
                 let mut client =
                     in_time(handshake).await.inspect_err(|cause| self.explain(cause))?;

@@ -35,7 +35,7 @@ use super::lock;
 use super::read_ahead::ReadAhead;
 use super::relay;
 use super::tunnel::Tunnel;
-use crate::policy::network::Target;
+use crate::policy::network::{Host, Target};
 use batched::Batched;
 use payload::Payload;
 use pool::Links;
@@ -81,8 +81,14 @@ impl Session {
         Arc::new(Self { gate, lane, origin, links, activity, sequel: Mutex::default() })
     }
 
-    pub fn tunnelled(gate: Arc<Gate>, lane: Lane, target: Target, tls: bool) -> Arc<Self> {
-        Self::new(gate, lane, Some(Origin { target, tls }))
+    pub fn tunnelled(
+        gate: Arc<Gate>,
+        lane: Lane,
+        target: Target,
+        tls: bool,
+        known_as: Option<Host>,
+    ) -> Arc<Self> {
+        Self::new(gate, lane, Some(Origin { target, tls, known_as }))
     }
 
     /// Serves a client of the proxy port. After a CONNECT it gives the tunnel, the socket and what

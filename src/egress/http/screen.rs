@@ -38,7 +38,11 @@ pub(super) fn origin_of(gate: &Gate, uri: &Uri) -> Result<Origin, Failure> {
         Some("https" | "wss") => true,
         Some(other) => return Err(Failure::malformed(format!("{other} URLs cannot be proxied"))),
     };
-    Ok(Origin { target: target_of(gate, uri, Some(Origin::default_port(tls)))?, tls })
+    Ok(Origin {
+        target: target_of(gate, uri, Some(Origin::default_port(tls)))?,
+        tls,
+        known_as: None,
+    })
 }
 
 /// A direct connection to `localhost` shows only an address, so the two count as one.

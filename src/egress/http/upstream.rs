@@ -21,12 +21,14 @@ use crate::egress::dial::{Route, in_time};
 use crate::egress::failure::Failure;
 use crate::egress::gate::{Attempt, Gate};
 use crate::egress::read_ahead::ReadAhead;
-use crate::policy::network::Target;
+use crate::policy::network::{Host, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Origin {
     pub target: Target,
     pub tls: bool,
+    /// The name that the client's TLS hello gave a loopback address.
+    pub known_as: Option<Host>,
 }
 
 impl Origin {
@@ -206,8 +208,8 @@ impl Link {
         if !origin.tls {
             return Sender::start(stream, http2).await;
         }
-        let name =
-            ServerName::try_from(origin.target.host.to_string()).map_err(io::Error::other)?;
+        let name = origin.known_as.as_ref().unwrap_or(&origin.target.host);
+        let name = ServerName::try_from(name.to_string()).map_err(io::Error::other)?;
         let connector = TlsConnector::from(gate.trust.client(http2));
         let stream = connector.connect(name, stream).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");

@@ -21,10 +21,26 @@ crate::on_every_backend!(
     a_kept_connection_does_not_hold_a_server_with_one_thread,
     streams_share_a_failed_connection,
     the_launchers_own_roots_count,
+    localhost_is_inspected_under_its_name,
     a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
 );
 
 const RULED: &str = "rules: [{host: api.test, methods: [GET, POST]}]";
+
+fn localhost_is_inspected_under_its_name(project: &Project) {
+    let (port, ca) = (hosts::unique(), hosts::path("ca").display().to_string());
+    project.unjailed(&format!(
+        "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=local -keyout ../key -out ../leaf -CA {ca}.pem -CAkey {ca}.key \
+         -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost"
+    )).ok();
+    let serve = format!("s_server -quiet -www -key ../key -cert ../leaf -accept {port}");
+    let _server = super::Background::start(project.command("openssl").args(serve.split(' ')));
+    let get = format!("curl -fsS https://localhost:{port}/");
+    crate::rig::eventually("it serves", || project.unjailed(&get).status.success());
+    network(project, &format!("host_ports: [{port}], rules: [{{host: localhost, access: ro}}]"));
+    project.jailed(&get).prints("s_server").ok();
+    project.jailed(&format!("curl -sd x https://localhost:{port}/")).prints("vis-jail: refused");
+}
 
 fn only_ruled_hosts_are_decrypted(project: &Project) {
     network(project, "rules: [{host: api.test, access: ro}], exclude_domains: [pinned.api.test]");
