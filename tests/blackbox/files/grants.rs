@@ -229,3 +229,17 @@ fn the_fix_for_reading_an_absent_file_is_no_wider_than_that_file() {
     let file = project.path("~/.ssh/absent").display().to_string();
     project.vis_jail(&["why", "read", &file]).outcome().exits(1).prints(&format!("--ro {file}\n"));
 }
+
+#[cfg(target_os = "linux")]
+crate::on_every_backend!(a_grant_in_shared_memory_is_the_hosts);
+
+#[cfg(target_os = "linux")]
+fn a_grant_in_shared_memory_is_the_hosts(project: &Project) {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let [folder_path, file_path] = [folder.path(), file.path()].map(|it| it.to_str().unwrap());
+    project.link("target", folder_path);
+    let script = format!("echo one >>{file_path} && mkdir target/x && echo two >target/x/y");
+    project.jailed_with(&["--rw", folder_path, "--rw", file_path], &script).ok();
+    assert_eq!(project.unjailed(&format!("cat {file_path} {folder_path}/x/y")).ok(), "one\ntwo");
+}

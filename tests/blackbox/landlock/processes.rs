@@ -233,6 +233,7 @@ def work():
     os.posix_spawn('/bin/sh', ['sh', '-c', 'sleep 0.2'], os.environ); open('two', 'w')
 threading.Thread(target=work, daemon=True).start()
 threading.Timer(2, lambda: open('one').read()).start()
-open('one', 'w').close(); print('opened', flush=True); os._exit(0)";
+print('opened' if libc.open(b'one', os.O_WRONLY) >= 0 else ctypes.get_errno(), flush=True)
+os._exit(0)";
     assert_eq!(project.jailed(&python(&project, program)).ok(), "opened");
 }

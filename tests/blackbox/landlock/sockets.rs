@@ -326,3 +326,22 @@ threading.Thread(target=work).start()
 libc.pthread_exit(None)";
     assert_eq!(project.jailed(&python(&project, program)).ok(), "bound");
 }
+
+#[test]
+fn the_machines_own_address_reaches_only_the_jails_servers() {
+    let project = project();
+    let hosts = std::net::TcpListener::bind("0.0.0.0:0").unwrap();
+    let program = format!(
+        "own = '{}'
+for address in '0.0.0.0', own:
+    server = socket.create_server((address, 0))
+    socket.create_connection((own, server.getsockname()[1]), 5).send(b'hello')
+    print(server.accept()[0].recv(9).decode())
+print(socket.socket().connect_ex((own, {})) == 0)",
+        crate::hosts::OWN,
+        hosts.local_addr().unwrap().port()
+    );
+    let script = python(&project, &program);
+    assert_eq!(project.unjailed(&script).ok(), "hello\nhello\nTrue");
+    assert_eq!(project.jailed(&script).ok(), "hello\nhello\nFalse");
+}

@@ -148,38 +148,31 @@ fn persist(
     mut attempt: Box<dyn FnMut() -> Result<Option<Answer>> + Send>,
     on_signal: OnSignal,
 ) -> Result<Answer> {
-    let mut unclaimed = 0;
-    for attempts in (1_u64..).take_while(|_| notifications.is_waiting(&caller.0)) {
+    while notifications.is_waiting(&caller.0) {
         if let Some(answer) = attempt()? {
             return Ok(answer);
         }
         let status = caller.status()?;
         let pending = |set| Ok::<_, Errno>(status.number(set, 16)? & !status.number("SigBlk", 16)?);
-        let shared = pending("ShdPnd")? != 0;
-        // Another thread has taken a signal to stop, and the process waits for this one.
-        let is_stopping = || attempts % 16 == 0 && has_another_thread(caller, "T");
-        let is_certain = pending("SigPnd")? != 0
-            || if status.id("Threads")? == 1 { shared } else { is_stopping() };
-        // A signal for the whole process that no other thread takes was meant for this one.
-        unclaimed = if shared { unclaimed + 1 } else { 0 };
-        // The kernel has woken the first thread for it, unless it chose one that is held too.
-        let is_first = status.id("Tgid")? == caller.thread();
-        let is_certain =
-            is_certain || is_first && unclaimed > 25 && !has_another_thread(caller, "D");
-        if is_certain || unclaimed > 250 {
+        // The thread that the kernel has chosen for a signal goes back to sleep uninterruptibly.
+        let is_chosen = status.word("State") == Some("D");
+        // Or another has taken a signal to stop, and the process waits for this one.
+        if is_chosen
+            && (pending("SigPnd")? | pending("ShdPnd")? != 0
+                || has_a_stopped_thread(caller.thread()))
+        {
             return match on_signal {
                 OnSignal::Succeed => Ok(DONE),
-                OnSignal::Interrupt if is_certain => Err(Errno::from_raw_os_error(RESTART)),
-                OnSignal::Interrupt => Err(Errno::INTR),
+                OnSignal::Interrupt => Err(Errno::from_raw_os_error(RESTART)),
             };
         }
     }
     Err(Errno::INTR)
 }
 
-fn has_another_thread(caller: Caller, state: &str) -> bool {
-    let own = caller.thread();
-    let threads = std::fs::read_dir(format!("/proc/{own}/task")).into_iter().flatten().flatten();
+fn has_a_stopped_thread(process: i32) -> bool {
+    let threads =
+        std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
     let mut states = threads.flat_map(|it| Facts::read(&format!("{}/status", it.path().display())));
-    states.any(|status| status.word("State") == Some(state) && status.id("Pid") != Ok(own))
+    states.any(|status| status.word("State") == Some("T"))
 }

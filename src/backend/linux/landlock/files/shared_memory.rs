@@ -18,6 +18,8 @@ pub(in super::super) struct SharedMemory {
     pub hosts: PathBuf,
     pub own: PathBuf,
     folder: OwnedFd,
+    /// The host's entries that are granted, or lead to a grant.
+    granted: Vec<PathBuf>,
 }
 
 impl SharedMemory {
@@ -31,7 +33,11 @@ impl SharedMemory {
         };
         let own = quarters.folder.join(SHARED_MEMORY);
         rustix::fs::mkdir(&own, Mode::RWXU)?;
-        Ok(Some(Self { folder: locate(&own)?, hosts, own }))
+        let entry = |grant: &Grant| {
+            grant.source.ancestors().find(|it| it.parent() == Some(&hosts)).map(Path::to_owned)
+        };
+        let granted = grants.iter().filter_map(entry).collect();
+        Ok(Some(Self { folder: locate(&own)?, hosts, own, granted }))
     }
 
     pub(super) fn holds(&self, path: &Path) -> bool {
@@ -39,7 +45,8 @@ impl SharedMemory {
     }
 
     pub(super) fn divert(&self, entry: Entry) -> rustix::io::Result<Entry> {
-        let is_hosts = entry.path.parent() == Some(&self.hosts);
+        let is_hosts =
+            entry.path.parent() == Some(&self.hosts) && !self.granted.contains(&entry.path);
         let Some(name) = entry.path.file_name().filter(|_| is_hosts) else { return Ok(entry) };
         let folder = rustix::io::fcntl_dupfd_cloexec(&self.folder, 0)?;
         Ok(Entry { folder, path: self.own.join(name), name: entry.name })

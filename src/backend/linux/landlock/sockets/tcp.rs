@@ -13,7 +13,7 @@ use super::super::broker::{Answer, DONE, OnSignal, PAUSE, SMALL_STACK};
 use super::super::liaison::Question;
 use super::table::{Held, Table};
 use super::{Sockets, blocks, patience, stamp, start_connecting};
-use crate::egress::{Arrival, PROXY, stop_pacing};
+use crate::egress::{Arrival, PROXY, own_addresses, stop_pacing};
 use crate::process::readable;
 
 pub(super) const DNS_PORT: u16 = 53;
@@ -33,6 +33,8 @@ impl Sockets {
             self.hand_over(&held, Arrival::Proxy, None)?;
         } else if address.port() == DNS_PORT && !is_served && is_name_server(host) {
             self.hand_over(&held, Arrival::LookupStream, None)?;
+        } else if let Some(server) = self.server_by_the_machines_name(address) {
+            return self.connect_inside(held, server);
         } else if !host.is_loopback()
             || self.launcher.ask(&Question::IsHosts { address, is_served }) == Some(true)
         {
@@ -43,6 +45,19 @@ impl Sockets {
             return Err(Errno::CONNREFUSED);
         }
         connected(&self.table, &held)
+    }
+
+    /// The host's `/etc/hosts` may give its name an address other than loopback, as Docker's does.
+    fn server_by_the_machines_name(&self, address: SocketAddr) -> Option<SocketAddr> {
+        let host = Some(address.ip().to_canonical()).filter(|host| !host.is_loopback())?;
+        let loopback: IpAddr = match (address, host) {
+            (SocketAddr::V4(_), _) => Ipv4Addr::LOCALHOST.into(),
+            (_, IpAddr::V4(_)) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+            _ => Ipv6Addr::LOCALHOST.into(),
+        };
+        let places = [SocketAddr::new(loopback, address.port()), address];
+        let server = places.into_iter().find_map(|place| self.ports.server_at(place))?;
+        own_addresses().ok()?.contains(&host).then_some(server)
     }
 
     fn connect_inside(&self, held: Held, address: SocketAddr) -> Result<Answer> {
