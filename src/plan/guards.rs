@@ -235,7 +235,7 @@ impl Sources {
             }
             let lifted_by = liftable.then(|| self.as_the_user_names(&listed.path));
             let is_a_root = |path: &Path| {
-                rules.grants.contains_key(path) || self.folders.iter().any(|(it, _)| it == path)
+                rules.grants.contains_key(path) || self.checkouts.iter().any(|it| it == path)
             };
             guards.add(listed, lifted_by, resolver, rules, is_a_root);
         }

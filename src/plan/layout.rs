@@ -21,6 +21,8 @@ pub(crate) struct Layout {
     pub links: Vec<Link>,
     /// Files whose content vis-jail supplies, such as `resolv.conf`.
     pub generated: Vec<GeneratedFile>,
+    /// Those that a link of the host leads to, again at the link, which the host may replace.
+    pub over_links: Vec<GeneratedFile>,
     /// Applied after everything else, parents before their children.
     pub covers: Vec<Cover>,
     /// In a draft, what is copy-on-write. A backend that cannot give that must refuse the layout.

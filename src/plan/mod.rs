@@ -293,6 +293,7 @@ fn lay_out(survey: &Survey, wanted: Vec<Wanted>) -> Layout {
         generated: generated
             .map(|(path, it)| GeneratedFile { path: path.clone(), content: it[..].into() })
             .collect(),
+        over_links: Vec::new(),
         covers: covers::with_grants_pinned(rules, covers::covers(rules, wanted)),
         draft: None,
     }

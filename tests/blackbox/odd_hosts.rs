@@ -18,12 +18,15 @@ fn on_a_host(project: &Project, mounts: &str, script: &str) -> Outcome {
 }
 
 fn the_resolver_stays_when_the_host_saves_its_own(project: &Project) {
-    let mounts = "cp -dR /etc ../etc 2>/dev/null; mount --bind ../etc /etc";
+    project.unjailed("cp -dR /etc ../etc; rm ../etc/resolv.conf").ok();
     let until = |test: &str| format!("for _ in $(seq 3000); do {test} && break; sleep 0.01; done");
-    for save in [
-        "mv /etc/new /etc/resolv.conf",
-        "rm /etc/resolv.conf; sleep 0.1; cp /etc/new /etc/resolv.conf",
+    let (file, rename) = ("touch ../etc/resolv.conf", "mv /etc/new /etc/resolv.conf");
+    for (at_first, save) in [
+        (file, rename),
+        (file, "rm /etc/resolv.conf; sleep 0.1; cp /etc/new /etc/resolv.conf"),
+        ("ln -sf /run/resolver/stub.conf ../etc/resolv.conf", rename),
     ] {
+        let mounts = &format!("{at_first} && mount --bind ../etc /etc");
         let inside = format!(
             "touch started; {}; {}; cat /etc/resolv.conf",
             until("test -e saved"),

@@ -25,6 +25,8 @@ pub(super) struct Covers {
     vault: Option<Vault>,
     /// Where each generated file is mounted over another, and its name in the vault.
     replaced: Vec<(PathBuf, PathBuf)>,
+    /// Read at most once for each list of covers, which adds none to them.
+    writable_mounts: Option<Vec<PathBuf>>,
 }
 
 /// A file system that is mounted in the jail, under another mount.
@@ -56,7 +58,7 @@ impl Covers {
     pub(super) fn new(layout: &Layout, vault: Option<Vault>) -> Self {
         let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
         let writable = writable.map(|grant| grant.target.clone()).collect();
-        Self { writable, vault, replaced: Vec::new() }
+        Self { writable, vault, replaced: Vec::new(), writable_mounts: None }
     }
 
     /// A path that has gone, or that is covered already, is left alone.
@@ -64,6 +66,7 @@ impl Covers {
         if Layer::Covers.is_missing() {
             return Ok(());
         }
+        self.writable_mounts = None;
         if covers.len() > MANY_COVERS {
             for cover in covers.iter().filter(|cover| cover.kind != CoverKind::Hidden) {
                 let _ = self.in_view(&cover.path, View::Spare);
@@ -91,6 +94,12 @@ impl Covers {
         let name = replaced.step(|| format!("replace {}", file.path.display()))?;
         self.replaced.push((file.path.clone(), name));
         Ok(())
+    }
+
+    /// The same for links. Without a vault they stay links, and lead to the same content.
+    pub(super) fn replace_links(&mut self, layout: &Layout) -> Result<(), Error> {
+        let links = if self.vault.is_some() { &layout.over_links[..] } else { &[] };
+        links.iter().try_for_each(|file| self.replace(file))
     }
 
     pub(super) fn upkeep(&mut self) -> Option<Upkeep> {
@@ -127,7 +136,7 @@ impl Covers {
         }
     }
 
-    fn has_writable_under(&self, path: &Path, place: &OwnedFd) -> io::Result<bool> {
+    fn has_writable_under(&mut self, path: &Path, place: &OwnedFd) -> io::Result<bool> {
         let is_under = |inner: &PathBuf| inner != path && inner.starts_with(path);
         // With no vault it is bubblewrap's cover, which took the host's mounts along.
         if self.vault.is_none() || !type_of(place)?.is_dir() {
@@ -135,7 +144,10 @@ impl Covers {
         }
         let is_writable =
             |point: &PathBuf| locate(point).is_ok_and(|it| !is_read_only(it).unwrap_or(false));
-        Ok(mount_points()?.iter().any(|point| is_under(point) && is_writable(point)))
+        if self.writable_mounts.is_none() {
+            self.writable_mounts = Some(mount_points()?.into_iter().filter(is_writable).collect());
+        }
+        Ok(self.writable_mounts.iter().flatten().any(is_under))
     }
 
     fn pin(&mut self, path: &Path) -> io::Result<()> {

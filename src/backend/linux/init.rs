@@ -105,6 +105,7 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     let mut covers = Covers::new(layout, vault);
     let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
     waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
+    covers.replace_links(layout)?;
     rules.allow_mounted(layout)?;
     rules.allow_streams(&std::mem::take(&mut streams))?;
     let _ = send_rules.send(rules);

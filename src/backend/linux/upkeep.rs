@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use super::covers::describe;
 use super::mounts::{READ_ONLY, attach, copy, locate, locate_at};
@@ -38,7 +39,10 @@ impl Upkeep {
             let mut sources =
                 [PollFd::new(&channel, PollFlags::IN), PollFd::new(&self.mounts, PollFlags::PRI)];
             let wait = self.wait.map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
-            let _ = poll(&mut sources, wait.as_ref());
+            // A command can lower this process's limits. Requests must still be heard, and fail.
+            if retry_on_intr(|| poll(&mut sources, wait.as_ref())).is_err() {
+                return;
+            }
             let (is_readable, has_changed) = sources.map(|it| !it.revents().is_empty()).into();
             if is_readable {
                 self.wait = self.wait.or(has_changed.then_some(FIRST_WAIT));

@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::host::resolve::{MOST_LINKS, tidy};
+use crate::host::resolve::{MOST_LINKS, follow_parent, tidy};
 use crate::plan::layout::{GeneratedFile, Layout};
 
 pub(super) fn add_files(mut layout: Layout, files: Vec<GeneratedFile>) -> Layout {
-    for GeneratedFile { path, content } in files {
-        let Some(path) = place(&layout, path) else { continue };
+    for GeneratedFile { path: usual, content } in files {
+        let Some(path) = place(&layout, usual.clone()) else { continue };
         if layout.generated.iter().all(|file| file.path != path) {
+            if path != usual && usual.is_symlink() && follow_parent(&usual) == usual {
+                layout.over_links.push(GeneratedFile { path: usual, content: content.clone() });
+            }
             layout.generated.push(GeneratedFile { path, content });
         }
     }

@@ -82,6 +82,8 @@ fn a_workspace_inside_a_root_keeps_its_protections(project: &Project) {
 }
 
 fn hooks_at_the_top_leave_a_workspace_writable(project: &Project) {
+    project.repository();
+    project.contained_with(&["--rw", ".git/hooks"], "touch .git/hooks/pre-commit");
     project.unjailed("git init -q inner && git -C inner config core.hooksPath .").ok();
     project.jailed_with(&["-C", "inner"], "touch alone").ok();
     project

@@ -13,6 +13,7 @@ crate::on_namespace_backends!(
     what_the_host_saves_is_covered_again,
     a_full_event_queue_leads_to_a_rescan,
     without_inotify_it_looks_again,
+    an_init_that_is_starved_of_files_stops_the_jail,
     a_denied_file_that_the_command_makes_is_reported,
 );
 
@@ -71,6 +72,19 @@ fn a_full_event_queue_leads_to_a_rescan(project: &Project) {
         format!("kill -STOP {launcher}; {flood}; echo new > a/.env; kill -CONT {launcher}");
     becomes_unreadable(project, &mut session, &change, "a/.env");
     session.end();
+}
+
+fn an_init_that_is_starved_of_files_stops_the_jail(project: &Project) {
+    project.filesystem("deny_read: [.env]");
+    project.write(".env", "old");
+    let script = "prlimit --pid 1 --nofile=1:1 && sleep 0.1 && touch starved && sleep 20; cat .env";
+    let outcome = std::thread::scope(|scope| {
+        let jail = scope.spawn(|| project.jailed(script));
+        eventually("the limit is set", || project.path("starved").exists() || jail.is_finished());
+        project.unjailed("echo new > t && mv t .env && cat .env").ok();
+        jail.join().unwrap()
+    });
+    assert_eq!(outcome.exits(125).stdout, "");
 }
 
 fn without_inotify_it_looks_again(project: &Project) {
