@@ -18,8 +18,9 @@ use std::thread::JoinHandle;
 use rustix::fs::{Dir, FileType, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::node::{Node, Time};
+use super::node::{Base, Node, Time};
 use super::store::Folder;
+use super::upper::Pair;
 use crate::host::hostile::open_exactly;
 
 const START: &str = "run";
@@ -30,6 +31,8 @@ struct Start {
     began: Time,
     /// Each drafted root, and its inode.
     roots: Vec<(OsString, u64)>,
+    /// The draft's copies of single-file roots, as they were made for this run.
+    copies: Vec<Base>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,12 +56,18 @@ impl Census {
     pub(super) fn of(folder: &Folder, draft_began: Time) -> Self {
         let start = folder.read::<Start>(START).ok().flatten();
         let file = start.is_some().then(|| folder.path.join(LISTINGS));
-        let start = start.unwrap_or(Start { began: draft_began, roots: Vec::new() });
+        let start =
+            start.unwrap_or(Start { began: draft_began, roots: Vec::new(), copies: Vec::new() });
         Self { start, file, listings: OnceCell::new() }
     }
 
     pub(super) fn began(&self) -> Time {
         self.start.began
+    }
+
+    /// Whether the draft has the path only because a root that is one file has to be copied.
+    pub(super) fn is_untouched_copy(&self, pair: &Pair) -> bool {
+        pair.draft.is_some_and(|node| self.start.copies.iter().any(|copy| copy.is(node)))
     }
 
     pub(super) fn inode_of_root(&self, path: &Path) -> Option<u64> {
@@ -116,10 +125,15 @@ pub(super) struct Taking {
 
 impl Taker {
     /// Call it before the roots are mounted.
-    pub(super) fn open(folder: &Folder, began: Time, roots: Vec<PathBuf>) -> Option<Self> {
+    pub(super) fn open(
+        folder: &Folder,
+        began: Time,
+        roots: Vec<PathBuf>,
+        copies: Vec<Base>,
+    ) -> Option<Self> {
         let file = File::create(folder.path.join(LISTINGS)).ok()?;
         let with_inode = |root: &PathBuf| Some((root.into(), Node::at(root)?.identity.1));
-        let start = Start { began, roots: roots.iter().filter_map(with_inode).collect() };
+        let start = Start { began, roots: roots.iter().filter_map(with_inode).collect(), copies };
         folder.write(START, &start).ok().map(|_| Self { file, began, roots })
     }
 

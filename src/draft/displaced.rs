@@ -7,6 +7,9 @@ use super::node::{Node, Time};
 use super::store::Bases;
 use super::upper::Pair;
 
+/// When the folder above a root last changed.
+const UNKNOWN: Time = (i64::MAX, 0);
+
 pub(super) struct Displaced<'a> {
     census: &'a Census,
     draft_began: Time,
@@ -17,9 +20,8 @@ pub(super) struct Displaced<'a> {
 /// What has become of a folder's names on the host.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Names {
-    Untouched,
-    /// Some may have come or gone.
-    Touched,
+    /// None has come or gone since then.
+    KeptSince(Time),
     /// They may be another folder's.
     Swapped,
 }
@@ -32,26 +34,23 @@ impl<'a> Displaced<'a> {
     /// Whether the host has deleted the path, or may have swapped a folder that it is or lies in.
     pub(super) fn reach(&mut self, pair: &Pair, bases: &Bases) -> bool {
         while self.trail.pop_if(|(above, _)| pair.path.parent() != Some(above)).is_some() {}
-        let around = self.trail.last().map_or(Names::Touched, |(_, names)| *names);
-        let is_displaced = match pair.host {
-            None => around != Names::Untouched && self.census.had(&pair.path),
-            Some(host) => {
-                around == Names::Swapped
-                    || host.is_folder() && self.may_be_swapped(pair, host, around, bases)
+        let around = self.trail.last().map_or(Names::KeptSince(UNKNOWN), |(_, names)| *names);
+        let is_displaced = match (pair.host, around) {
+            (None, Names::KeptSince(time)) if time <= self.census.began() => false,
+            (None, _) => self.census.had(&pair.path),
+            (Some(_), Names::Swapped) => true,
+            (Some(host), Names::KeptSince(time)) => {
+                host.is_folder() && self.may_be_swapped(pair, host, time, bases)
             }
         };
         if [pair.host, pair.draft].into_iter().flatten().any(Node::is_folder) {
-            let names = match pair.host {
-                _ if is_displaced => Names::Swapped,
-                Some(host) if self.has_changed(pair, host) => Names::Touched,
-                _ => Names::Untouched,
-            };
-            self.trail.push((pair.path.clone(), names));
+            let kept = Names::KeptSince(pair.host.map_or(Time::default(), |host| host.changed));
+            self.trail.push((pair.path.clone(), if is_displaced { Names::Swapped } else { kept }));
         }
         is_displaced
     }
 
-    fn may_be_swapped(&self, pair: &Pair, host: Node, around: Names, bases: &Bases) -> bool {
+    fn may_be_swapped(&self, pair: &Pair, host: Node, parent_changed: Time, bases: &Bases) -> bool {
         if let Some(base) = bases.get(pair.path.as_os_str()) {
             return !base.has_inode_of(host);
         }
@@ -59,14 +58,14 @@ impl<'a> Displaced<'a> {
             return inode != host.identity.1;
         }
         // A move changes the folder and the one that takes it in. So does ordinary work in both.
-        around == Names::Touched
-            && self.has_changed(pair, host)
-            && !(pair.is_two_folders()
-                && self.census.inode_of_folder(&pair.path) == Some(host.identity.1))
-    }
-
-    /// Nothing is noted inside a folder that the draft has removed, so earlier runs count there too.
-    fn has_changed(&self, pair: &Pair, host: Node) -> bool {
-        host.changed > if pair.is_two_folders() { self.census.began() } else { self.draft_began }
+        let moved_by = host.changed.min(parent_changed);
+        // A run builds on the folder that it found, unless the draft hid that from it.
+        match pair.is_two_folders() && !pair.is_cut_off {
+            true => {
+                moved_by > self.census.began()
+                    && self.census.inode_of_folder(&pair.path) != Some(host.identity.1)
+            }
+            false => moved_by > self.draft_began,
+        }
     }
 }

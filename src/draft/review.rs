@@ -72,6 +72,9 @@ impl Review {
                     staying.push(pair.path.clone());
                     return pair.is_two_folders() && judge.modes.applies_within(&pair.path);
                 }
+                if census.is_untouched_copy(pair) {
+                    return false;
+                }
                 let Some((change, detail)) = judge.change(upper, pair, is_displaced) else {
                     return pair.is_two_folders();
                 };

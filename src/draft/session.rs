@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::census::{Taker, Taking};
 use super::covers::{Reach, covers_for, fit_covers};
-use super::node::{Node, Time};
+use super::node::{Base, Node, Time};
 use super::store::{Folder, Lock, Record};
 use super::upper::{Held, Upper};
 use super::{apply, disk, git, settle, terms};
@@ -35,7 +35,6 @@ pub(crate) struct Session {
     saved: Option<Record>,
     run_began: Time,
     lowers: Vec<PathBuf>,
-    copies: Vec<Node>,
     /// The grants and their overlays.
     mounts: Layout,
     /// The folders above the roots that some jail could change.
@@ -69,7 +68,6 @@ impl Session {
             saved,
             run_began,
             lowers,
-            copies: Vec::new(),
             mounts: Layout::default(),
             exposed,
             has_started: false,
@@ -98,7 +96,7 @@ impl Session {
                 to_furnish.source.clone_from(&grant.source);
             } else if grant.kind == GrantKind::ReadWrite && modes.at(&target) != DraftMode::Shared {
                 let is_folder = target.is_dir();
-                copies.extend(self.make_layer(&upper, &target, is_folder)?);
+                copies.extend(self.make_layer(&upper, &target, is_folder)?.map(Base::of));
                 match is_folder {
                     true => overlays.push(over(upper.place(&target))?),
                     false => grant.source = upper.place(&target),
@@ -133,8 +131,8 @@ impl Session {
         let new: Vec<_> = layers.iter().map(OsString::from).filter(is_new).collect();
         self.record.layers.extend(new);
         let applied = layers.iter().filter(|layer| modes.applies_within(layer));
-        self.taker = Taker::open(&self.folder, self.run_began, applied.cloned().collect());
-        (self.lowers, self.copies) = (layers, copies);
+        self.taker = Taker::open(&self.folder, self.run_began, applied.cloned().collect(), copies);
+        self.lowers = layers;
         if self.saved.as_ref() != Some(&self.record) {
             self.folder.save_record(&self.record)?;
         }
@@ -262,13 +260,7 @@ impl Session {
                 root.display()
             ));
         }
-        let run = settle::Run {
-            began: self.run_began,
-            layers: &self.lowers,
-            copies: &self.copies,
-            plan,
-            observer,
-        };
+        let run = settle::Run { began: self.run_began, layers: &self.lowers, plan, observer };
         if let Err(error) = settle::after(&run, &self.folder, &self.record) {
             observer.warn(error.to_string());
         }

@@ -20,8 +20,6 @@ const TICK: u32 = 10_000_000;
 pub(super) struct Run<'a> {
     pub began: Time,
     pub layers: &'a [PathBuf],
-    /// The copies of single-file roots that were made for this run, as they were then.
-    pub copies: &'a [Node],
     pub plan: &'a Plan,
     pub observer: &'a Observer,
 }
@@ -31,9 +29,9 @@ pub(super) fn before(folder: &Folder, record: &Record) -> Result<(), Error> {
     let census = Census::of(folder, record.began);
     let (mut notes, mut upper) = (Notes::new(folder, record, &census)?, folder.upper());
     for layer in record.outermost_layers() {
-        upper.walk(layer, |_, pair| notes.take(pair));
+        upper.walk(layer, |upper, pair| !notes.tidy(upper, pair) && notes.take(pair));
     }
-    notes.save(folder)?;
+    notes.save()?;
     census.remove(folder);
     Ok(())
 }
@@ -49,15 +47,7 @@ pub(super) fn after(run: &Run<'_>, folder: &Folder, record: &Record) -> Result<(
     let (mut edited, mut upper) = (Vec::new(), folder.upper());
     for layer in run.layers {
         upper.walk(layer, |upper, pair| {
-            let place = upper.place(&pair.path);
-            // Left in the draft, these would hide what the host does next.
-            let is_idle_copy = pair.path == *layer
-                && (is_the_same_file(upper, pair)
-                    || pair.draft.is_some_and(|it| run.copies.contains(&it)))
-                || pair.host.is_some()
-                    && git::is_only_refreshed(folder, record, &pair.path, &place);
-            if is_idle_copy || pair.draft.is_some_and(Node::is_placeholder) {
-                drop(disk::remove(&place, false));
+            if notes.tidy(upper, pair) {
                 return false;
             }
             let written = pair.draft.filter(|it| !it.is_folder() && it.changed >= since);
@@ -65,14 +55,19 @@ pub(super) fn after(run: &Run<'_>, folder: &Folder, record: &Record) -> Result<(
                 let note = format!("it was changed in the draft, and {what}; review it first");
                 run.observer.emit(|| Event::FileChanged { path: pair.path.clone(), note });
             }
-            edited.extend(pair.host.and(written).filter(|it| it.kind.is_file()).map(|_| place));
+            edited.extend(
+                pair.host
+                    .and(written)
+                    .filter(|it| it.kind.is_file())
+                    .map(|_| upper.place(&pair.path)),
+            );
             let may_hold_settings = pair.path.parent() == Some(layer)
                 && pair.path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
             notes.take(pair) || may_hold_settings && pair.draft.is_some()
         });
     }
 
-    let saved = notes.save(folder)?;
+    let saved = notes.save()?;
     census.remove(folder);
     if !edited.is_empty() {
         // The overlay ignores `fsync`. Cut short by a power failure, these would replace good files.
@@ -92,15 +87,35 @@ fn is_the_same_file(upper: &Upper, pair: &Pair) -> bool {
 struct Notes<'a> {
     bases: Bases,
     known: usize,
-    began: Time,
+    folder: &'a Folder,
+    record: &'a Record,
     census: &'a Census,
     displaced: Displaced<'a>,
 }
 
 impl<'a> Notes<'a> {
-    fn new(folder: &Folder, record: &Record, census: &'a Census) -> Result<Self, Error> {
+    fn new(folder: &'a Folder, record: &'a Record, census: &'a Census) -> Result<Self, Error> {
         let (bases, displaced) = (folder.bases()?, Displaced::new(census, record.began));
-        Ok(Self { known: bases.len(), bases, began: record.began, census, displaced })
+        Ok(Self { known: bases.len(), bases, folder, record, census, displaced })
+    }
+
+    /// Removes what no command wrote, which would hide what the host does next. Says if it did.
+    fn tidy(&self, upper: &Upper, pair: &Pair) -> bool {
+        let (record, place) = (self.record, upper.place(&pair.path));
+        let is_a_root = || record.layers.iter().any(|layer| *layer == pair.path);
+        let is_a_copy = || {
+            self.census.is_untouched_copy(pair)
+                || is_a_root() && is_the_same_file(upper, pair)
+                || pair.host.is_some()
+                    && git::is_only_refreshed(self.folder, record, &pair.path, &place)
+        };
+        // Where the host's file would not show through, removing the copy would delete it.
+        let is_idle =
+            pair.draft.is_some_and(Node::is_placeholder) || !pair.is_cut_off && is_a_copy();
+        if is_idle {
+            drop(disk::remove(&place, false));
+        }
+        is_idle
     }
 
     /// Says whether there is more to note inside.
@@ -108,14 +123,17 @@ impl<'a> Notes<'a> {
         let is_displaced = self.displaced.reach(pair, &self.bases);
         let base = match pair.host {
             Some(host) if pair.is_two_folders() => {
-                let has_same_mode = pair.draft.is_some_and(|it| it.mode == host.mode);
-                (host.changed <= self.began || has_same_mode).then(|| Base::of(host))
+                match pair.draft.is_some_and(|it| it.mode == host.mode) {
+                    false if is_displaced => Some(Base::lost()),
+                    false if host.changed > self.record.began => None,
+                    _ => Some(Base::of(host)),
+                }
             }
             None if pair.draft.is_none() => None,
             _ if is_displaced => Some(Base::lost()),
-            Some(host) if host.changed <= self.began => Some(Base::of(host)),
+            Some(host) if host.changed <= self.record.began => Some(Base::of(host)),
             // Should the user now delete what they have edited, that is still a conflict.
-            Some(_) => self.census.had(&pair.path).then(Base::lost),
+            Some(host) => (!host.is_folder() && self.census.had(&pair.path)).then(Base::lost),
             None => None,
         };
         if let Some(base) = base {
@@ -125,7 +143,7 @@ impl<'a> Notes<'a> {
     }
 
     /// Gives the file, if there was anything new to write.
-    fn save(self, folder: &Folder) -> Result<Option<PathBuf>, Error> {
-        (self.bases.len() > self.known).then(|| folder.save_bases(&self.bases)).transpose()
+    fn save(self) -> Result<Option<PathBuf>, Error> {
+        (self.bases.len() > self.known).then(|| self.folder.save_bases(&self.bases)).transpose()
     }
 }

@@ -115,6 +115,45 @@ fn a_folder_that_is_moved_into_a_removed_one_stays_after_a_kill() {
 }
 
 #[test]
+fn a_folder_that_is_moved_into_a_removed_one_stays_when_the_draft_makes_its_own() {
+    let project = work_beside("rm -r a", "true", "true", End::Clean);
+    project.unjailed("mv b a/; sleep 0.02").ok();
+    drafted(&project, "mkdir -p a/b; sleep 0.1").ok();
+    assert_conflicts(&project, &["apply", "d"], "");
+}
+
+#[test]
+fn a_swapped_folder_keeps_its_mode() {
+    let project = Project::new();
+    project.unjailed("mkdir -p a/in b/in; chmod 700 b/in; sleep 0.02").ok();
+    let mut shell = Shell::start(&project);
+    shell.ask("touch a/in/new");
+    project.unjailed("sleep 0.02; mv a gone; mv b a").ok();
+    shell.end();
+    assert_conflicts(&project, &["apply", "d"], "");
+}
+
+#[test]
+fn a_name_that_is_added_to_a_removed_folder_leaves_the_others_ready() {
+    let project = work_beside("rm -r a", "touch a/new", "true", End::Clean);
+    assert_conflicts(&project, &["apply", "d"], "");
+    draft(&project, &["apply", "d", "a/file"]).ok();
+}
+
+#[test]
+fn a_file_root_that_a_killed_run_did_not_touch_is_no_change() {
+    let project = Project::new();
+    let notes = project.write("~/notes", "old");
+    let flags = ["--rw", notes.to_str().unwrap()];
+    drop(waiting(&project, &flags, "touch other"));
+    eventually("the draft is free", || !draft(&project, &["list"]).stdout.contains("in use"));
+    project.write(&notes, "the user's");
+    assert_eq!(summary(&project), ["added other"]);
+    let read = format!("cat {}", notes.display());
+    assert_eq!(project.jailed_with(&[IN_DRAFT, &flags].concat(), &read).ok(), "the user's");
+}
+
+#[test]
 fn a_file_that_is_edited_and_later_deleted_does_not_come_back() {
     let project = work_beside("echo draft > a/file", "echo user > a/file", "true", End::Clean);
     project.unjailed("rm a/file").ok();
