@@ -124,6 +124,11 @@ impl NetworkPolicy {
 
     /// Compares the two policies at one host and port of every region that the patterns mark out.
     fn wider_rules(&self, base: &Self, found: &mut Found) {
+        let origin = &self.rules.first().unwrap_or(&base.rules[0]).origin;
+        let too_many = note("changes the rules, which are too many to compare".into(), origin);
+        if self.rules.len().saturating_mul(base.rules.len()) > MOST_STEPS {
+            return found.push(too_many);
+        }
         let rules = || self.rules.iter().chain(&base.rules).map(|rule| &rule.value);
         let lists = self.allowed().iter().chain(&self.exclude_domains).chain(&base.exclude_domains);
         let patterns: HashSet<_> =
@@ -141,7 +146,7 @@ impl NetworkPolicy {
             let new = self.rules.iter().filter(|rule| rule.value.host.hosts.is_name_or_loopback());
             found.extend(new.filter(|rule| !was_ruled(&rule.value.host)).map(|rule| {
                 note(
-                    format!("frees {} from the rule \"{}\"", rule.value.host, old.value),
+                    format!("frees {} from the rule for {}", rule.value.host, old.value.host),
                     &rule.origin,
                 )
             }));
@@ -161,8 +166,6 @@ impl NetworkPolicy {
         let mut hosts: Vec<Host> = patterns.iter().flat_map(|own| samples(&own.hosts)).collect();
         hosts.extend(Host::parse("localhost"));
         hosts.sort_by_cached_key(Host::to_string);
-        let origin = &self.rules.first().unwrap_or(&base.rules[0]).origin;
-        let too_many = note("changes the rules, which are too many to compare".into(), origin);
         let each_lookup = self.size() + base.size();
         let lookups = hosts.len().saturating_mul(ports.len()).saturating_mul(each_lookup);
         let Some(mut steps_left) = MOST_STEPS.checked_sub(lookups) else {
@@ -175,6 +178,8 @@ impl NetworkPolicy {
             return found.push(note(words.into(), origin));
         }
 
+        // A rule's text may be long, and is written once.
+        let mut named = HashSet::new();
         for (host, &port) in hosts.iter().flat_map(|host| ports.iter().map(move |p| (host, p))) {
             // A rule on an address also binds the names that lead to it, listed or not.
             // An unlisted name can still be allowed when the user is asked.
@@ -197,7 +202,7 @@ impl NetworkPolicy {
             if steps_left == 0 {
                 return found.push(too_many);
             }
-            if let Some(rule) = lifted {
+            if let Some(rule) = lifted.filter(|rule| named.insert(std::ptr::from_ref(*rule))) {
                 let origin = ours.first().map_or(&rule.origin, |own| &own.origin);
                 found.push(note(format!("loosens the rule \"{}\"", rule.value), origin));
             }

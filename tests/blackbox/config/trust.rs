@@ -135,6 +135,25 @@ fn a_project_cannot_stall_the_comparison_of_its_own_files() {
 }
 
 #[test]
+fn a_long_rule_is_not_repeated_for_each_finding() {
+    let project = Project::new();
+    let long = format!("{{method: POST, path: /{}}}", "a".repeat(100_000));
+    let ports: String = (1..2000).map(|n| format!("{n},")).collect();
+    let names: String = (0..30).map(|n| format!("{{host: r{n}.test, access: ro}},")).collect();
+    for (host, later) in
+        [("a.test", format!("{{host: a.test, ports: [{ports}]}}")), ("203.0.113.1", names)]
+    {
+        project.write(
+            "vis.yml",
+            format!("jail: {{network: {{rules: [{{host: {host}, allow: [{long}]}}]}}}}"),
+        );
+        project.write("vis-jail.yml", format!("jail: {{network: {{rules: [{later}]}}}}"));
+        let limited = format!("ulimit -d 100000; {} policy", crate::rig::binary().display());
+        assert!(project.unjailed(&limited).exits(2).says("not approved").stderr.len() < 300_000);
+    }
+}
+
+#[test]
 fn approval_pins_the_path_and_the_three_blocks() {
     let project = Project::new();
     project.write("~/data/file", "content");
