@@ -58,8 +58,20 @@ impl Credentials {
 
     /// Puts the real values in. The caller sends them over verified TLS only.
     /// Fails with the name of a secret that no header can hold.
-    pub fn reveal(&self, target: &Target, headers: &mut HeaderMap) -> Result<(), &str> {
-        for (credential, stand_in) in self.meant_for(target) {
+    ///
+    /// `sites` are the names that a server on loopback is asked for, since it may serve several.
+    pub fn reveal(
+        &self,
+        target: &Target,
+        sites: &[Target],
+        headers: &mut HeaderMap,
+    ) -> Result<(), &str> {
+        let is_for = |credential: &Credential, site| {
+            self.meant_for(site).any(|(it, _)| it.name == credential.name)
+        };
+        let meant =
+            self.meant_for(target).filter(|(it, _)| sites.iter().all(|site| is_for(it, site)));
+        for (credential, stand_in) in meant {
             for (header, value) in headers.iter_mut() {
                 if carries_credentials(header) {
                     swap(value, stand_in, &credential.secret).ok_or(credential.name.as_str())?;

@@ -16,6 +16,7 @@ use crate::egress::failure::Failure;
 use crate::egress::gate::{Attempt, Leave};
 use crate::egress::hooks::{self, Filter};
 use crate::egress::lock;
+use crate::policy::network::Target;
 
 impl Session {
     pub(super) async fn exchange(
@@ -71,7 +72,11 @@ impl Session {
         if origin.tls && !method.as_str().eq_ignore_ascii_case(Method::TRACE.as_str()) {
             let unfit =
                 |name| Failure::malformed(format!("the value of {name} does not fit in a header"));
-            gate.credentials.reveal(target, &mut head.headers).map_err(unfit)?;
+            let host = head.headers.get(HOST).filter(|_| target.host.is_loopback());
+            let host = host.and_then(|it| Target::parse(it.to_str().ok()?, Some(target.port)).ok());
+            let hello = origin.known_as.clone().map(|name| Target::new(name, target.port));
+            let sites: Vec<_> = host.into_iter().chain(hello).collect();
+            gate.credentials.reveal(target, &sites, &mut head.headers).map_err(unfit)?;
         }
         let mut request = Request::from_parts(head, body);
         if request.headers().contains_key(EXPECT) && !link.is_http2() {

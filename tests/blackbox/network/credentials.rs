@@ -8,6 +8,7 @@ crate::on_every_backend!(
     the_command_never_holds_the_secret,
     only_its_hosts_get_it_and_only_over_tls,
     a_header_that_servers_quote_does_not_get_it,
+    another_site_on_loopback_does_not_get_it,
     git_pushes_with_basic_credentials,
 );
 
@@ -28,6 +29,25 @@ fn the_command_never_holds_the_secret(project: &Project) {
     let stand_in = first.stdout.lines().next().unwrap();
     first.prints(&format!("x-echo: {stand_in}"));
     assert!(stand_in.len() >= 32 && !second.stdout.contains(stand_in));
+}
+
+fn another_site_on_loopback_does_not_get_it(project: &Project) {
+    let (_server, port) = super::local_tls_server(project);
+    project.global_config(&format!(
+        "environment: {{TOKEN: {{env: REAL, only_for: [api.localhost]}}}}\njail: {{network: {{host_ports: [{port}]}}}}"
+    ));
+    for (site, host, gets_it) in [
+        ("api", "api", true),
+        ("other", "other", false),
+        ("api", "other", false),
+        ("other", "api", false),
+    ] {
+        let script = format!(
+            "curl -fsS -H 'Host: {host}.localhost' -H \"Authorization: $TOKEN\" https://{site}.localhost:{port}/"
+        );
+        let outcome = project.run(&["-c", &script]).env("REAL", SECRET).outcome();
+        assert_eq!(outcome.prints("got ").ok().contains(SECRET), gets_it, "{site} {host}");
+    }
 }
 
 fn only_its_hosts_get_it_and_only_over_tls(project: &Project) {

@@ -28,17 +28,10 @@ crate::on_every_backend!(
 const RULED: &str = "rules: [{host: api.test, methods: [GET, POST]}]";
 
 fn localhost_is_inspected_under_its_name(project: &Project) {
-    let (port, ca) = (hosts::unique(), hosts::path("ca").display().to_string());
-    project.unjailed(&format!(
-        "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=local -keyout ../key -out ../leaf -CA {ca}.pem -CAkey {ca}.key \
-         -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost"
-    )).ok();
-    let serve = format!("s_server -quiet -www -key ../key -cert ../leaf -accept {port}");
-    let _server = super::Background::start(project.command("openssl").args(serve.split(' ')));
+    let (_server, port) = super::local_tls_server(project);
     let get = format!("curl -fsS https://localhost:{port}/");
-    crate::rig::eventually("it serves", || project.unjailed(&get).status.success());
     network(project, &format!("host_ports: [{port}], rules: [{{host: localhost, access: ro}}]"));
-    project.jailed(&get).prints("s_server").ok();
+    project.jailed(&get).prints("got ").ok();
     project.jailed(&format!("curl -sd x https://localhost:{port}/")).prints("vis-jail: refused");
 }
 
