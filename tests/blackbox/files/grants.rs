@@ -242,4 +242,6 @@ fn a_grant_in_shared_memory_is_the_hosts(project: &Project) {
     let script = format!("echo one >>{file_path} && mkdir target/x && echo two >target/x/y");
     project.jailed_with(&["--rw", folder_path, "--rw", file_path], &script).ok();
     assert_eq!(project.unjailed(&format!("cat {file_path} {folder_path}/x/y")).ok(), "one\ntwo");
+    let moves = format!("python3 -c 'import os; os.rename(\"target/x\", \"{folder_path}-moved\")'");
+    project.jailed_with(&["--rw", folder_path], &moves).says("cross-device");
 }

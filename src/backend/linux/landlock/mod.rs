@@ -183,8 +183,12 @@ fn moved(
     // The JVM reads none of the variables, and has only this one for its own settings.
     let mut java = Vec::new();
     if plan.is_on_path("java") {
-        let store =
-            files.iter().find(|(usual, _)| usual.ends_with("cacerts")).map(|(_, it)| it.clone());
+        let store = files
+            .iter()
+            .find(|(usual, _)| {
+                usual.file_name().is_some_and(|it| it.as_encoded_bytes().ends_with(b"cacerts"))
+            })
+            .map(|(_, it)| it.clone());
         let settings = [
             ("java.io.tmpdir", Some(temp)),
             ("user.home", home),

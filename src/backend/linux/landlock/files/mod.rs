@@ -128,6 +128,11 @@ impl Files {
         if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
             return Err(Errno::INVAL);
         }
+        // As between mounts. A folder could otherwise carry a link in.
+        if self.shared_memory.as_ref().is_some_and(|it| it.holds(&from.path) != it.holds(&to.path))
+        {
+            return Err(Errno::XDEV);
+        }
         if !may_move(&from, &to)? || flags.contains(RenameFlags::EXCHANGE) && !may_move(&to, &from)?
         {
             if flags.is_empty()
