@@ -77,9 +77,11 @@ pub(super) fn with_grants_pinned(rules: &FileRules, covers: Vec<Cover>) -> Vec<C
             continue;
         };
         let is_private = matches!(around.what, Supply::Private(_));
-        if rules.is_writable_ground(root)
-            || is_private && (watches_all || rules.is_writable_ground(path))
-        {
+        let holds_writable = || {
+            let within = rules.grants.range(path.clone()..).map(|(inner, _)| inner);
+            within.take_while(|it| it.starts_with(path)).any(|it| rules.is_writable_ground(it))
+        };
+        if rules.is_writable_ground(root) || is_private && (watches_all || holds_writable()) {
             pin_between(root, path, &mut chosen);
         }
     }

@@ -16,7 +16,7 @@ use crate::error::Step;
 use crate::host::hostile::has_gone;
 use crate::host::mounts::mount_points;
 use crate::layer::Layer;
-use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
+use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Grant, GrantKind, Layout};
 use crate::sys::files::type_of;
 
 pub(super) struct Covers {
@@ -25,6 +25,8 @@ pub(super) struct Covers {
     vault: Option<Vault>,
     /// Where each generated file is mounted over another, and its name in the vault.
     replaced: Vec<(PathBuf, PathBuf)>,
+    /// The grants whose mount points another jail, or this one, could move, and what they are.
+    movable: Vec<(PathBuf, Identity)>,
     /// Read at most once for each list of covers, which adds none to them.
     writable_mounts: Option<Vec<PathBuf>>,
 }
@@ -58,7 +60,34 @@ impl Covers {
     pub(super) fn new(layout: &Layout, vault: Option<Vault>) -> Self {
         let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
         let writable = writable.map(|grant| grant.target.clone()).collect();
-        Self { writable, vault, replaced: Vec::new(), writable_mounts: None }
+        Self { writable, vault, replaced: Vec::new(), movable: Vec::new(), writable_mounts: None }
+    }
+
+    /// Call it before any command. Pins hold only in this jail, and private folders are shared.
+    pub(super) fn note_movable(&mut self, layout: &Layout) {
+        let is_movable = |grant: &&Grant| {
+            let around = grant.target.parent().and_then(|parent| layout.grant_above(parent));
+            around.map_or(grant.target.starts_with("/dev/shm"), |it| it.kind == GrantKind::Private)
+        };
+        let grants = layout.grants.iter().filter(is_movable);
+        let note = |it: &Grant| Some((it.target.clone(), identity(&locate(&it.target).ok()?)?));
+        self.movable = grants.filter_map(note).collect();
+    }
+
+    /// Covers go by path, so one in a grant that has moved would miss its file.
+    pub(super) fn require_unmoved(&self, covers: &[Cover]) -> Result<(), Error> {
+        for (grant, known) in &self.movable {
+            let is_in_place = || {
+                locate(grant).is_ok_and(|it| {
+                    identity(&it) == Some(*known) || is_hidden(&it).unwrap_or(false)
+                })
+            };
+            if covers.iter().any(|cover| cover.path.starts_with(grant)) && !is_in_place() {
+                let cause = io::Error::other("a jail has moved or removed its mount point");
+                return Err(cause).step(|| format!("protect files in {}", grant.display()));
+            }
+        }
+        Ok(())
     }
 
     /// A path that has gone, or that is covered already, is left alone.
@@ -167,7 +196,6 @@ impl Covers {
     }
 
     fn mount_on_itself(&mut self, path: &Path, place: &OwnedFd) -> io::Result<()> {
-        let identity = |file: &OwnedFd| rustix::fs::fstat(file).map(|it| (it.st_dev, it.st_ino));
         let has_spare = self
             .grant_of(path)
             .zip(self.vault.as_ref())
@@ -228,6 +256,12 @@ impl Vault {
         }
         Ok(&self.views[&key])
     }
+}
+
+type Identity = (u64, u64);
+
+fn identity(file: &OwnedFd) -> Option<Identity> {
+    rustix::fs::fstat(file).ok().map(|it| (it.st_dev, it.st_ino))
 }
 
 pub(super) fn is_hidden(place: &OwnedFd) -> io::Result<bool> {

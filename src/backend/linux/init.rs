@@ -120,6 +120,7 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     if superuser::is_caller() {
         covers.apply(&superuser::covers().step(|| "list /proc")?)?;
     }
+    covers.note_movable(layout);
     let _ = send_commands.send(commands);
     setup.processors.rejoin();
 
@@ -216,7 +217,11 @@ fn keep(launcher: &Channel, mut covers: Covers) {
         upkeep.iter_mut().for_each(|upkeep| upkeep.until_readable(launcher));
         let Ok(request) = launcher.receive() else { return };
         let result = match request {
-            Request::Cover(wanted) => covers.apply(&wanted).map(|()| None),
+            // Before and after, since another jail may be at work on a mount point.
+            Request::Cover(wanted) => (covers.require_unmoved(&wanted))
+                .and_then(|()| covers.apply(&wanted))
+                .and_then(|()| covers.require_unmoved(&wanted))
+                .map(|()| None),
             Request::Withhold(secrets) => {
                 super::overlay::withhold(&mut covers, &secrets).map(|()| None)
             }

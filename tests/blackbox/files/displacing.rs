@@ -5,6 +5,8 @@ use crate::rig::{Finish, Project, eventually};
 
 crate::on_namespace_backends!(
     a_worktree_keeps_its_pointer,
+    a_workspace_in_a_read_only_root_cannot_be_moved,
+    a_root_that_another_jail_has_moved_stops_the_jail,
     a_submodules_name_lifts_no_guard,
     a_floating_pattern_unpins_nothing,
     newly_named_hooks_are_protected_whatever_covers_the_config,
@@ -89,4 +91,24 @@ fn hooks_at_the_top_leave_a_workspace_writable(project: &Project) {
     project
         .jailed_with(&["-C", "inner", "--rw", project.workspace.to_str().unwrap()], "touch nested")
         .ok();
+}
+
+fn a_workspace_in_a_read_only_root_cannot_be_moved(project: &Project) {
+    project.unjailed("git init -q ~/work/src/app").ok();
+    project.contained_with(&["-C", "../work/src/app", "--ro", "~/work/src"], "mv ~/work ~/moved");
+}
+
+fn a_root_that_another_jail_has_moved_stops_the_jail(project: &Project) {
+    project.filesystem(r#"deny_read: ["~/data/root/key"]"#);
+    let key = project.write("~/data/root/key", "old");
+    let root = key.parent().unwrap().to_str().unwrap();
+    let script = "touch started; sleep 20; cat ~/moved/root/key";
+    let outcome = std::thread::scope(|scope| {
+        let jail = scope.spawn(|| project.jailed_with(&["--rw", root], script));
+        eventually("it has started", || project.path("started").exists() || jail.is_finished());
+        project.jailed("mv ~/data ~/moved").ok();
+        project.unjailed("cd ~/data/root && echo new >t && mv t key && cat key").ok();
+        jail.join().unwrap()
+    });
+    assert_eq!(outcome.exits(125).says("moved or removed its mount point").stdout, "");
 }
