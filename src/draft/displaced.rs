@@ -60,12 +60,10 @@ impl<'a> Displaced<'a> {
         // A move changes the folder and the one that takes it in. So does ordinary work in both.
         let moved_by = host.changed.min(parent_changed);
         // A run builds on the folder that it found, unless the draft hid that from it.
-        match pair.is_two_folders() && !pair.is_cut_off {
-            true => {
-                moved_by > self.census.began()
-                    && self.census.inode_of_folder(&pair.path) != Some(host.identity.1)
-            }
-            false => moved_by > self.draft_began,
-        }
+        let was_found = pair.is_two_folders() && !pair.is_cut_off;
+        let since = if was_found { self.census.began() } else { self.draft_began };
+        moved_by > since
+            && !(since == self.census.began()
+                && self.census.inode_of_folder(&pair.path) == Some(host.identity.1))
     }
 }

@@ -10,7 +10,7 @@ use super::change::{Change, Entry, Kind, Status};
 use super::displaced::Displaced;
 use super::node::Node;
 use super::store::{Bases, Folder, Record};
-use super::upper::{Pair, Upper};
+use super::upper::{Held, Pair, Upper};
 use super::{disk, git, terms};
 use crate::Error;
 use crate::events::Observer;
@@ -90,6 +90,7 @@ impl Review {
             review.withhold(&path, format!("what it holds cannot be read: {error}"));
             staying.push(path);
         }
+        review.drop_emptied_folders();
         review.keep_folders_around(&staying);
         Ok(review)
     }
@@ -110,10 +111,18 @@ impl Review {
         for given in paths {
             let written = resolve::tidy(policy.start_dir().join(given));
             let real = resolve::follow(&written).real;
-            let Some(path) = [written, real].into_iter().find(|it| !under(it).is_empty()) else {
+            // It may have landed already, in an apply that was killed.
+            let is_held = |it: &Path| {
+                Node::at(&self.upper.place(it)).is_some() || self.upper.held(it) == Held::Deleted
+            };
+            let spellings = [written, real];
+            let Some(path) = spellings.iter().find(|it| !under(it).is_empty()) else {
+                if spellings.iter().any(|it| is_held(it)) {
+                    continue;
+                }
                 return Err(folder.refusal(format!("it has no change at {}", given.display())));
             };
-            selected.extend(under(&path));
+            selected.extend(under(path));
             let is_new_folder = |at: &usize| {
                 let pair = &self.details[*at].pair;
                 pair.draft.is_some_and(Node::is_folder) && !pair.is_two_folders()
@@ -138,6 +147,19 @@ impl Review {
                 self.details.insert(at, Detail { pair, has_same_content: false });
             }
         }
+    }
+
+    /// A folder that the host has deleted, and that the draft has nothing in, need not come back.
+    fn drop_emptied_folders(&mut self) {
+        let mut kept: Vec<(Change, Detail)> = Vec::new();
+        for (change, detail) in self.changes.drain(..).zip(self.details.drain(..)).rev() {
+            let is_emptied = matches!(change.status, Status::Conflict(_))
+                && detail.pair.host.is_none()
+                && detail.pair.draft.is_some_and(Node::is_folder)
+                && kept.last().is_none_or(|(next, _)| !next.path.starts_with(&change.path));
+            kept.extend((!is_emptied).then_some((change, detail)));
+        }
+        (self.changes, self.details) = kept.into_iter().rev().unzip();
     }
 
     /// A folder can be neither removed nor replaced while something in it has to stay.

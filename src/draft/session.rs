@@ -35,6 +35,8 @@ pub(crate) struct Session {
     saved: Option<Record>,
     run_began: Time,
     lowers: Vec<PathBuf>,
+    /// Where this launch has put copies of single-file roots.
+    copied: Vec<PathBuf>,
     /// The grants and their overlays.
     mounts: Layout,
     /// The folders above the roots that some jail could change.
@@ -68,6 +70,7 @@ impl Session {
             saved,
             run_began,
             lowers,
+            copied: Vec::new(),
             mounts: Layout::default(),
             exposed,
             has_started: false,
@@ -87,7 +90,8 @@ impl Session {
         let home = plan.private_home();
         for (grant, to_furnish) in plan.layout.grants.iter_mut().zip(&mut furnished.grants) {
             let target = grant.target.clone();
-            let over = |upper| self.overlay(&target, upper, overlays.len());
+            let (folder, number) = (&self.folder, overlays.len());
+            let over = |upper| Self::overlay(folder, &target, upper, number);
             if grant.kind == GrantKind::Private && grant.source == home {
                 to_furnish.source = self.folder.path.join("home");
                 overlays.push(over(to_furnish.source.clone())?);
@@ -96,7 +100,9 @@ impl Session {
                 to_furnish.source.clone_from(&grant.source);
             } else if grant.kind == GrantKind::ReadWrite && modes.at(&target) != DraftMode::Shared {
                 let is_folder = target.is_dir();
-                copies.extend(self.make_layer(&upper, &target, is_folder)?.map(Base::of));
+                let copy = self.make_layer(&upper, &target, is_folder)?;
+                self.copied.extend(copy.map(|_| upper.place(&target)));
+                copies.extend(copy.map(Base::of));
                 match is_folder {
                     true => overlays.push(over(upper.place(&target))?),
                     false => grant.source = upper.place(&target),
@@ -139,8 +145,13 @@ impl Session {
         Ok(())
     }
 
-    fn overlay(&self, target: &Path, upper: PathBuf, number: usize) -> Result<Overlay, Error> {
-        let work = self.folder.path.join(format!("work{number}"));
+    fn overlay(
+        folder: &Folder,
+        target: &Path,
+        upper: PathBuf,
+        number: usize,
+    ) -> Result<Overlay, Error> {
+        let work = folder.path.join(format!("work{number}"));
         // A volatile mount leaves a mark in there that refuses the next one.
         let ready = match disk::create_folder(&work) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -269,8 +280,10 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.has_started && self.saved.is_none() {
-            drop(self.folder.remove(&self.lock));
+        match (self.has_started, &self.saved) {
+            (true, _) => {}
+            (false, None) => drop(self.folder.remove(&self.lock)),
+            (false, Some(_)) => self.copied.iter().for_each(|copy| drop(disk::remove(copy, false))),
         }
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn before(folder: &Folder, record: &Record) -> Result<(), Error> {
     let census = Census::of(folder, record.began);
     let (mut notes, mut upper) = (Notes::new(folder, record, &census)?, folder.upper());
     for layer in record.outermost_layers() {
-        upper.walk(layer, |upper, pair| !notes.tidy(upper, pair) && notes.take(pair));
+        upper.walk(layer, |upper, pair| !notes.tidy(upper, pair) && notes.take(upper, pair));
     }
     notes.save()?;
     census.remove(folder);
@@ -63,7 +63,7 @@ pub(super) fn after(run: &Run<'_>, folder: &Folder, record: &Record) -> Result<(
             );
             let may_hold_settings = pair.path.parent() == Some(layer)
                 && pair.path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
-            notes.take(pair) || may_hold_settings && pair.draft.is_some()
+            notes.take(upper, pair) || may_hold_settings && pair.draft.is_some()
         });
     }
 
@@ -86,7 +86,7 @@ fn is_the_same_file(upper: &Upper, pair: &Pair) -> bool {
 /// A ctime cannot tell that a file was deleted, or that its folder was swapped.
 struct Notes<'a> {
     bases: Bases,
-    known: usize,
+    has_news: bool,
     folder: &'a Folder,
     record: &'a Record,
     census: &'a Census,
@@ -96,7 +96,7 @@ struct Notes<'a> {
 impl<'a> Notes<'a> {
     fn new(folder: &'a Folder, record: &'a Record, census: &'a Census) -> Result<Self, Error> {
         let (bases, displaced) = (folder.bases()?, Displaced::new(census, record.began));
-        Ok(Self { known: bases.len(), bases, folder, record, census, displaced })
+        Ok(Self { has_news: false, bases, folder, record, census, displaced })
     }
 
     /// Removes what no command wrote, which would hide what the host does next. Says if it did.
@@ -119,7 +119,7 @@ impl<'a> Notes<'a> {
     }
 
     /// Says whether there is more to note inside.
-    fn take(&mut self, pair: &Pair) -> bool {
+    fn take(&mut self, upper: &Upper, pair: &Pair) -> bool {
         let is_displaced = self.displaced.reach(pair, &self.bases);
         let base = match pair.host {
             Some(host) if pair.is_two_folders() => {
@@ -136,14 +136,28 @@ impl<'a> Notes<'a> {
             Some(host) => (!host.is_folder() && self.census.had(&pair.path)).then(Base::lost),
             None => None,
         };
-        if let Some(base) = base {
-            self.bases.entry(pair.path.clone().into()).or_insert(base);
+        let known = self.bases.get(pair.path.as_os_str()).copied();
+        let base = self.common_ground(upper, pair, known).or(known).or(base);
+        if let Some(base) = base.filter(|_| base != known) {
+            self.bases.insert(pair.path.clone().into(), base);
+            self.has_news = true;
         }
         pair.is_two_folders() || is_displaced && pair.host.is_none()
     }
 
+    /// The host's version, if it is new and the draft's is the same, as after a killed apply.
+    fn common_ground(&self, upper: &Upper, pair: &Pair, known: Option<Base>) -> Option<Base> {
+        let (host, draft) = pair.host.zip(pair.draft)?;
+        let is_new = known.map_or(host.changed > self.record.began, |base| !base.is(host));
+        // A folder's base must go on telling that it was swapped.
+        let is_comparable =
+            !host.is_folder() || known.is_some_and(|it| it.may_be_gone || it.has_inode_of(host));
+        (is_new && is_comparable && host.mode == draft.mode && has_same_content(upper, pair))
+            .then(|| Base::of(host))
+    }
+
     /// Gives the file, if there was anything new to write.
     fn save(self) -> Result<Option<PathBuf>, Error> {
-        (self.bases.len() > self.known).then(|| self.folder.save_bases(&self.bases)).transpose()
+        self.has_news.then(|| self.folder.save_bases(&self.bases)).transpose()
     }
 }

@@ -123,6 +123,43 @@ fn a_folder_that_is_moved_into_a_removed_one_stays_when_the_draft_makes_its_own(
 }
 
 #[test]
+fn a_folder_that_only_the_user_has_removed_stays_away() {
+    for first in ["rm a/in/file", "touch a/t; rm a/t"] {
+        let project = work_beside(first, "rm -r a", "touch fine", End::Clean);
+        draft(&project, &["apply", "d"]).prints("applied 1 change").ok();
+        assert!(!exists(&project, "a"));
+    }
+}
+
+#[test]
+fn temporary_files_in_a_folder_that_the_draft_has_replaced_are_no_conflict() {
+    let (first, on_host) = ("rm -r a; mkdir -p a/in", "touch a/t a/in/t; rm a/t a/in/t");
+    draft(&work_beside(first, on_host, "true", End::Clean), &["apply", "d"]).ok();
+}
+
+#[test]
+fn a_refused_launch_leaves_no_copy_of_a_file_root() {
+    let project = Project::new();
+    let notes = project.write("~/notes", "old");
+    drafted(&project, "touch other").ok();
+    let refused = ["--read-only", "--rw", notes.to_str().unwrap(), "true"];
+    project.run(IN_DRAFT).args(refused).outcome().exits(2);
+    project.write(&notes, "the user's");
+    let read = format!("cat {}", notes.display());
+    assert_eq!(project.jailed_with(&[IN_DRAFT, &refused[1..3]].concat(), &read).ok(), "the user's");
+}
+
+#[test]
+fn a_mode_that_only_the_user_has_changed_stays() {
+    let project = work_beside("echo x | tee a/file >rest", "true", "true", End::Clean);
+    draft(&project, &["apply", "d", "a"]).ok();
+    project.unjailed("chmod 700 a").ok();
+    drafted(&project, "touch a/new").ok();
+    project.unjailed("chmod 755 a").ok();
+    assert_eq!(summary(&project), ["added a/new", "added rest"]);
+}
+
+#[test]
 fn a_swapped_folder_keeps_its_mode() {
     let project = Project::new();
     project.unjailed("mkdir -p a/in b/in; chmod 700 b/in; sleep 0.02").ok();

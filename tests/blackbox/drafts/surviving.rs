@@ -117,3 +117,15 @@ fn a_draft_that_has_filled_its_disk_can_be_applied_later_or_discarded() {
     let outcome = with_mount(&project, "../state", "1m", script);
     assert_eq!(outcome.says("No space left").ok(), "status 125 a old\nnew");
 }
+
+/// The host's files are as a killed apply leaves them.
+#[test]
+fn what_has_landed_can_be_named_again_and_built_on() {
+    let project = Project::new();
+    project.unjailed("echo old | tee a b gone").ok();
+    drafted(&project, "echo new | tee a b; rm gone").ok();
+    project.unjailed("sleep 0.02; echo new >t; mv t a; rm gone").ok();
+    draft(&project, &["diff", "d", "a", "gone", "b"]).prints("modified b").ok();
+    drafted(&project, "echo newer >a").ok();
+    draft(&project, &["apply", "d", "a", "gone", "b"]).prints("applied 2 changes").ok();
+}
