@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Instant;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::{http1, http2};
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
@@ -113,6 +113,12 @@ impl Link {
         self.used = Some(Instant::now());
         if request.version() == hyper::Version::HTTP_2 && !self.is_http2() {
             headers::join_cookies(request.headers_mut());
+            // hyper takes a GET of unknown length to have no body.
+            if !request.body().is_end_stream() && !request.headers().contains_key(CONTENT_LENGTH) {
+                request
+                    .headers_mut()
+                    .insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
         }
         *request.version_mut() = hyper::Version::HTTP_11;
         if !matches!(self.sender, Sender::Http1(_)) {

@@ -17,7 +17,6 @@ use super::{Doorman, JailSockets};
 use crate::egress::dial::in_time;
 use crate::egress::gate::{Gate, MAX_CONNECTIONS};
 use crate::egress::{lock, proxy, relay};
-use crate::policy::network::Target;
 use crate::sys::notify::Call;
 use crate::sys::open_sockets::OpenSockets;
 
@@ -73,9 +72,7 @@ impl Inbound {
     ) -> io::Result<()> {
         let (policy, mut address) = (&gate.policy, local_address(socket)?);
         let is_inbound = policy.inbound_ports.iter().any(|listed| listed.value == port);
-        if !is_inbound
-            && !policy.decide(&Target::new(loopback(false).into(), port), &[]).is_allowed()
-        {
+        if !is_inbound && !policy.lists_loopback() {
             return Ok(());
         }
         if address.ip().is_unspecified() {

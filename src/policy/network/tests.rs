@@ -162,6 +162,8 @@ fn an_unlisted_address_could_be_a_named_host() {
     connections("deny=a.com", "b.com !203.0.113.1");
     connections("allow=*,203.0.113.1 rule=a.com;ro", "203.0.113.1 !203.0.113.2");
     connections("rule=203.0.113.1;ro", "203.0.113.2 !b.com>203.0.113.1");
+    connections("host=443", "b.com>198.51.100.1");
+    connections("host=443 rule=198.51.100.1;ro", "198.51.100.1 !b.com>198.51.100.1");
 }
 
 #[test]

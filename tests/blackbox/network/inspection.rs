@@ -78,6 +78,11 @@ fn http2_is_held_to_the_rules(project: &Project) {
     project
         .jailed("curl -sS -H 'Cookie: a=1' -H 'Cookie: b=2' https://api.test:8443/cookie")
         .prints("a=1; b=2");
+    let framing = "curl -sS https://api.test:8443/framing";
+    assert_eq!(
+        project.jailed(&format!("{framing}; echo query | {framing} -X GET -T -")).ok(),
+        "[]\n[chunked]"
+    );
     let parallel = "curl -sS -Z 'https://api.test/connection?[1-60]' | sort | uniq -c";
     assert!(project.jailed(parallel).ok().trim().starts_with("60 "));
 }

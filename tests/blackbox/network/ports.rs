@@ -123,6 +123,8 @@ fn listing_localhost_opens_it_but_the_jails_own_servers_come_first(project: &Pro
 c = socket.create_connection(('127.0.0.1', {port})); s.accept()"
     );
     project.jailed(&super::python(project, &own)).ok();
+    network(project, "allowed_domains: [127.0.0.2]");
+    project.jailed(&super::python(project, &own.replace("127.0.0.1", "127.0.0.2"))).ok();
 }
 
 crate::on_every_backend!(a_server_is_reached_as_it_names_itself);
