@@ -345,3 +345,14 @@ print(socket.socket().connect_ex((own, {})) == 0)",
     assert_eq!(project.unjailed(&script).ok(), "hello\nhello\nTrue");
     assert_eq!(project.jailed(&script).ok(), "hello\nhello\nFalse");
 }
+
+#[test]
+fn closed_sockets_do_not_use_up_the_brokers_descriptors() {
+    let project = project();
+    let program = "early = socket.socket()
+for _ in range(3000): socket.socket().close()
+open('file', 'w'); early.bind(('127.0.0.1', 0)); print('bound')";
+    let run = format!("{} run --backend landlock", crate::rig::binary().display());
+    let script = format!("ulimit -n 256; {run} {}", python(&project, program));
+    assert_eq!(project.unjailed(&script).ok(), "bound");
+}

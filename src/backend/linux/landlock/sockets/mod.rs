@@ -14,7 +14,7 @@ mod table;
 mod tcp;
 mod unix;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,7 +22,7 @@ use libc::*;
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource};
 
 use self::address::Address;
 use self::connections::End;
@@ -33,6 +33,8 @@ use super::files::Files;
 use super::liaison::{Launcher, Question};
 use crate::plan::layout::{Grant, GrantKind};
 use crate::sys::notify::{Notifications, Place};
+
+const SPARE_DESCRIPTORS: u64 = 32;
 
 pub(super) const CALLS: &[c_long] = &[
     SYS_socket,
@@ -134,11 +136,12 @@ impl Sockets {
     /// Makes a socket, and keeps a copy of it.
     fn held_socket(&mut self, family: AddressFamily, style: c_int, kind: Kind) -> Result<OwnedFd> {
         let (plain, flags) = type_and_flags(style);
-        let make = || net::socket_with(family, plain, flags, None);
-        let socket = make().or_else(|_| {
-            self.table.sweep(true);
-            make()
-        })?;
+        let socket = net::socket_with(family, plain, flags, None)?;
+        // A sweep takes descriptors too, and so do the broker's other calls.
+        let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        if socket.as_raw_fd() as u64 + SPARE_DESCRIPTORS > limit && !self.table.sweep(true) {
+            return Err(Errno::MFILE);
+        }
         if matches!(kind, Kind::Tcp | Kind::Udp) {
             // Only a capability could undo this.
             crate::sys::broker::bind_to_loopback_device(&socket)?;

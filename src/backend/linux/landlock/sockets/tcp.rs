@@ -57,7 +57,9 @@ impl Sockets {
         };
         let places = [SocketAddr::new(loopback, address.port()), address];
         let server = places.into_iter().find_map(|place| self.ports.server_at(place))?;
-        own_addresses().ok()?.contains(&host).then_some(server)
+        let is_hosts = Question::IsHosts { address: places[0], is_served: true };
+        (own_addresses().ok()?.contains(&host) && self.launcher.ask(&is_hosts) != Some(true))
+            .then_some(server)
     }
 
     fn connect_inside(&self, held: Held, address: SocketAddr) -> Result<Answer> {
