@@ -28,6 +28,7 @@ fn main() {
     std::fs::write(&chart, chart::draw(&launches)).unwrap();
     println!("drawn in {}", chart.display());
     against_peers(true);
+    usual_policies();
     other_backends_and_sizes();
     library();
     other_commands();
@@ -86,42 +87,57 @@ fn against_peers(inspect: bool) -> Vec<(String, Duration)> {
     table(&format!("/bin/true, with {policy}"), ROUNDS, cases)
 }
 
-fn other_backends_and_sizes() {
-    let allowing = |backend, hosts: usize, roots: usize| {
-        let project = repository(backend);
-        let list = |count, item: &dyn Fn(usize) -> String| {
-            (0..count).map(item).collect::<Vec<_>>().join(", ")
-        };
-        let root = |n| {
-            let folder = project.outside.join(format!("root{n}"));
-            std::fs::create_dir(&folder).unwrap();
-            format!("{{id: r{n}, path: {}, access: ro}}", folder.display())
-        };
-        project.global_config(&format!(
-            "workspace: {{filesystem: [{}]}}\njail: {{filesystem: {{allow: [{}]}}, network: {{allowed_domains: [{}]}}}}",
-            list(roots, &root),
-            list(roots, &|n| format!("r{n}")),
-            list(hosts, &|n| format!("host{n}.example")),
-        ));
-        project
+/// A repository whose user allows so many hosts and read-only roots.
+fn allowing(backend: &'static str, hosts: usize, roots: usize) -> Project {
+    let project = repository(backend);
+    let list =
+        |count, item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(", ");
+    let root = |n| {
+        let folder = project.outside.join(format!("root{n}"));
+        std::fs::create_dir(&folder).unwrap();
+        format!("{{id: r{n}, path: {}, access: ro}}", folder.display())
     };
-    let mut projects: Vec<(String, Project)> =
-        backends().map(|name| (name.into(), allowing(name, 1, 0))).collect();
+    project.global_config(&format!(
+        "workspace: {{filesystem: [{}]}}\njail: {{filesystem: {{allow: [{}]}}, network: {{allowed_domains: [{}]}}}}",
+        list(roots, &root),
+        list(roots, &|n| format!("r{n}")),
+        list(hosts, &|n| format!("host{n}.example")),
+    ));
+    project
+}
+
+fn launches(title: &str, rounds: usize, projects: &[(&str, Project)]) {
+    let cases = projects.iter().map(|(name, project)| match project.backend {
+        "auto" => case(*name, project.vis_jail(&["run", "--", "/bin/true"])),
+        _ => case(*name, project.run(&["/bin/true"])),
+    });
+    table(title, rounds, [bare_bubblewrap(&projects[0].1)].into_iter().chain(cases).collect());
+}
+
+/// These differ by little, so they get more rounds, and no case that leaves the kernel much work.
+fn usual_policies() {
     let tiers = allowing("auto", 3, 1);
     tiers.write("~/.vis/state.yml", "toggles: {introspection: true}\n");
     tiers.write("vis.yml", "jail: {network: {allowed_domains: [host0.example]}}\n");
     tiers.write(".vis/config.yml", "environment: {MODE: {literal: test}}\n");
     tiers.write(".env", (0..20).map(|n| format!("NAME_{n}=value\n")).collect::<String>());
-    projects.push(("four tiers and a .env".into(), tiers));
-    projects.push(("10,000 domain patterns".into(), allowing("auto", 10_000, 0)));
-    projects.push(("500 catalog roots".into(), allowing("auto", 1, 500)));
+    let inspecting = repository("auto");
+    inspecting.global_config(
+        "jail: {network: {allowed_domains: [a.example], rules: [{host: a.example, access: ro}]}}",
+    );
+    let projects = [
+        ("an allowlist", allowing("auto", 1, 0)),
+        ("four tiers and a .env", tiers),
+        ("TLS inspection", inspecting),
+    ];
+    launches("vis-jail run -- /bin/true, by policy", 5 * ROUNDS, &projects);
+}
 
-    let cases = projects.iter().map(|(name, project)| match project.backend {
-        "auto" => case(name, project.vis_jail(&["run", "--", "/bin/true"])),
-        _ => case(name, project.run(&["/bin/true"])),
-    });
-    let cases = [bare_bubblewrap(&projects[0].1)].into_iter().chain(cases).collect();
-    table("vis-jail run -- /bin/true", ROUNDS, cases);
+fn other_backends_and_sizes() {
+    let mut projects: Vec<_> = backends().map(|name| (name, allowing(name, 1, 0))).collect();
+    projects.push(("10,000 domain patterns", allowing("auto", 10_000, 0)));
+    projects.push(("500 catalog roots", allowing("auto", 1, 500)));
+    launches("vis-jail run -- /bin/true, by backend and size", ROUNDS, &projects);
 }
 
 fn library() {
