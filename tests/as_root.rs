@@ -15,6 +15,7 @@ on_every_backend!(
     trace_sees_what_root_opens,
     a_mount_that_the_host_makes_later_opens_nothing,
     verify_passes,
+    a_toolchain_in_a_closed_home_does_not_stop_the_run,
 );
 
 /// Where a plain user started the tests, root is only the root of a user namespace, and what
@@ -116,4 +117,14 @@ fn verify_passes(project: &Project) {
     let outcome = project.vis_jail(&["verify", "--all", "--backend", project.backend]).outcome();
     outcome.exits(0).prints("pass  cannot hold a capability");
     outcome.prints("pass  cannot leave a set-user-ID file");
+}
+
+fn a_toolchain_in_a_closed_home_does_not_stop_the_run(project: &Project) {
+    let home = project.outside.join("ada");
+    let tool = project.write_program(home.join("tools/bin/tool"), "#!/bin/sh\n");
+    // The root of a user namespace has nobody else to give it to.
+    let owner = if std::env::var("RIG_CALLER").as_deref() == Ok("0") { 4242 } else { 0 };
+    project.unjailed(&format!("chown {owner}:{owner} {0} && chmod 700 {0}", home.display())).ok();
+    let path = format!("{}:/usr/bin:/bin", tool.parent().unwrap().display());
+    assert_eq!(project.run(&["echo", "started"]).env("PATH", path).outcome().ok(), "started");
 }

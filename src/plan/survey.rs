@@ -113,7 +113,9 @@ impl<'a> Survey<'a> {
             self.keep_links(trail);
             return true;
         }
-        let safe = (trail.is_file() || trail.is_folder()) && !self.is_off_limits(&trail.real);
+        let safe = (trail.is_file() || trail.is_folder())
+            && !self.is_off_limits(&trail.real)
+            && !needs_privilege(&trail.real);
         if safe {
             self.grant(trail, Supply::Host(Access::ReadOnly), Sourced::new(label, origin.clone()));
         }
@@ -183,4 +185,19 @@ impl<'a> Survey<'a> {
 
 pub(super) fn built_in(label: &'static str) -> Sourced<&'static str> {
     Sourced::new(label, Origin::BuiltIn)
+}
+
+/// Root can look into another user's closed folder, but its jail cannot.
+fn needs_privilege(path: &Path) -> bool {
+    let is_closed = |folder: &Path| {
+        rustix::fs::stat(folder).is_ok_and(|it| {
+            let search = match (it.st_uid, it.st_gid) {
+                (0, _) => 0o100,
+                (_, 0) => 0o010,
+                _ => 0o001,
+            };
+            it.st_mode & search == 0
+        })
+    };
+    rustix::process::geteuid().is_root() && path.ancestors().skip(1).any(is_closed)
 }

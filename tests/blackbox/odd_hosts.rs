@@ -23,6 +23,7 @@ fn the_resolver_stays_when_the_host_saves_its_own(project: &Project) {
     let (file, rename) = ("touch ../etc/resolv.conf", "mv /etc/new /etc/resolv.conf");
     for (at_first, save) in [
         (file, rename),
+        (file, "sleep 0.1; mv /etc/resolv.conf /etc/old; cp /etc/new /etc/resolv.conf"),
         (file, "rm /etc/resolv.conf; sleep 0.1; cp /etc/new /etc/resolv.conf"),
         ("ln -sf /run/resolver/stub.conf ../etc/resolv.conf", rename),
     ] {

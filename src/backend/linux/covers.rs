@@ -9,6 +9,7 @@ use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use super::mounts::{INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, write_new};
+use super::movable::Movable;
 use super::upkeep::Upkeep;
 use crate::Error;
 use crate::backend::VAULT;
@@ -16,7 +17,7 @@ use crate::error::Step;
 use crate::host::hostile::has_gone;
 use crate::host::mounts::mount_points;
 use crate::layer::Layer;
-use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Grant, GrantKind, Layout};
+use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
 use crate::sys::files::type_of;
 
 pub(super) struct Covers {
@@ -25,8 +26,7 @@ pub(super) struct Covers {
     vault: Option<Vault>,
     /// Where each generated file is mounted over another, and its name in the vault.
     replaced: Vec<(PathBuf, PathBuf)>,
-    /// The grants whose mount points another jail, or this one, could move, and what they are.
-    movable: Vec<(PathBuf, Identity)>,
+    pub movable: Movable,
     /// Read at most once for each list of covers, which adds none to them.
     writable_mounts: Option<Vec<PathBuf>>,
 }
@@ -60,34 +60,13 @@ impl Covers {
     pub(super) fn new(layout: &Layout, vault: Option<Vault>) -> Self {
         let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
         let writable = writable.map(|grant| grant.target.clone()).collect();
-        Self { writable, vault, replaced: Vec::new(), movable: Vec::new(), writable_mounts: None }
-    }
-
-    /// Call it before any command. Pins hold only in this jail, and private folders are shared.
-    pub(super) fn note_movable(&mut self, layout: &Layout) {
-        let is_movable = |grant: &&Grant| {
-            let around = grant.target.parent().and_then(|parent| layout.grant_above(parent));
-            around.map_or(grant.target.starts_with("/dev/shm"), |it| it.kind == GrantKind::Private)
-        };
-        let grants = layout.grants.iter().filter(is_movable);
-        let note = |it: &Grant| Some((it.target.clone(), identity(&locate(&it.target).ok()?)?));
-        self.movable = grants.filter_map(note).collect();
-    }
-
-    /// Covers go by path, so one in a grant that has moved would miss its file.
-    pub(super) fn require_unmoved(&self, covers: &[Cover]) -> Result<(), Error> {
-        for (grant, known) in &self.movable {
-            let is_in_place = || {
-                locate(grant).is_ok_and(|it| {
-                    identity(&it) == Some(*known) || is_hidden(&it).unwrap_or(false)
-                })
-            };
-            if covers.iter().any(|cover| cover.path.starts_with(grant)) && !is_in_place() {
-                let cause = io::Error::other("a jail has moved or removed its mount point");
-                return Err(cause).step(|| format!("protect files in {}", grant.display()));
-            }
+        Self {
+            writable,
+            vault,
+            replaced: Vec::new(),
+            movable: Movable::default(),
+            writable_mounts: None,
         }
-        Ok(())
     }
 
     /// A path that has gone, or that is covered already, is left alone.
@@ -136,13 +115,14 @@ impl Covers {
     }
 
     fn cover(&mut self, cover: &Cover) -> io::Result<()> {
-        let place = locate(&cover.path)?;
+        let place = self.movable.locate(&cover.path)?;
         let (is_mount, _) = describe(&place)?;
         let is_sealed = || io::Result::Ok(is_mount && is_read_only(&place)?);
         match cover.kind {
             CoverKind::Hidden if is_hidden(&place)? => Ok(()),
             CoverKind::Hidden => {
                 let is_folder = type_of(&place)?.is_dir();
+                self.movable.bury(&cover.path);
                 let vault = self.vault()?;
                 let closed = if is_folder { &vault.closed_folder } else { &vault.closed_file };
                 attach(copy(closed, READ_ONLY)?, place)
@@ -154,9 +134,13 @@ impl Covers {
             }
             // A folder takes along the covers that are in it already.
             CoverKind::ReadOnly if type_of(&place)?.is_dir() => {
+                self.movable.bury(&cover.path);
                 attach(copy(&place, READ_ONLY)?, &place)
             }
-            CoverKind::ReadOnly => self.mount_on_itself(&cover.path, &place),
+            CoverKind::ReadOnly => {
+                self.movable.bury(&cover.path);
+                self.mount_on_itself(&cover.path, &place)
+            }
             CoverKind::Pinned if is_mount => Ok(()),
             CoverKind::Pinned if self.vault.is_none() && self.bubblewrap_pinned(&cover.path)? => {
                 Ok(())
@@ -213,13 +197,18 @@ impl Covers {
     fn in_view(&mut self, path: &Path, view: View) -> io::Result<Option<OwnedFd>> {
         let Some(grant) = self.grant_of(path).cloned() else { return Ok(None) };
         let inside = path.strip_prefix(&grant).map_err(io::Error::other)?;
-        Ok(Some(locate_at(self.vault()?.view((grant, view))?, inside)?))
+        let vault = self.vault.as_mut().ok_or_else(no_vault)?;
+        let view = vault.view((grant, view), |grant| self.movable.locate(grant))?;
+        Ok(Some(locate_at(view, inside)?))
     }
 
     fn vault(&mut self) -> io::Result<&mut Vault> {
-        let refusal = "this host gives the jail's init no right to mount";
-        self.vault.as_mut().ok_or_else(|| io::Error::other(refusal))
+        self.vault.as_mut().ok_or_else(no_vault)
     }
+}
+
+fn no_vault() -> io::Error {
+    io::Error::other("this host gives the jail's init no right to mount")
 }
 
 impl Vault {
@@ -246,11 +235,15 @@ impl Vault {
         self.entries.to_string().into()
     }
 
-    fn view(&mut self, key: (PathBuf, View)) -> io::Result<&OwnedFd> {
+    fn view(
+        &mut self,
+        key: (PathBuf, View),
+        find: impl FnOnce(&Path) -> rustix::io::Result<OwnedFd>,
+    ) -> io::Result<&OwnedFd> {
         if !self.views.contains_key(&key) {
             let name = self.new_name();
             rustix::fs::mkdirat(&self.top, &name, Mode::empty())?;
-            let view = copy(locate(&key.0)?, READ_ONLY)?;
+            let view = copy(find(&key.0)?, READ_ONLY)?;
             attach(&view, locate_at(&self.top, &name)?)?;
             self.views.insert(key.clone(), view);
         }
@@ -258,9 +251,7 @@ impl Vault {
     }
 }
 
-type Identity = (u64, u64);
-
-fn identity(file: &OwnedFd) -> Option<Identity> {
+pub(super) fn identity(file: &OwnedFd) -> Option<(u64, u64)> {
     rustix::fs::fstat(file).ok().map(|it| (it.st_dev, it.st_ino))
 }
 

@@ -105,6 +105,7 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     let mut covers = Covers::new(layout, vault);
     let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
     waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
+    covers.movable.note_the_rest(layout)?;
     covers.replace_links(layout)?;
     rules.allow_mounted(layout)?;
     rules.allow_streams(&std::mem::take(&mut streams))?;
@@ -120,7 +121,6 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     if superuser::is_caller() {
         covers.apply(&superuser::covers().step(|| "list /proc")?)?;
     }
-    covers.note_movable(layout);
     let _ = send_commands.send(commands);
     setup.processors.rejoin();
 
@@ -217,11 +217,10 @@ fn keep(launcher: &Channel, mut covers: Covers) {
         upkeep.iter_mut().for_each(|upkeep| upkeep.until_readable(launcher));
         let Ok(request) = launcher.receive() else { return };
         let result = match request {
-            // Before and after, since another jail may be at work on a mount point.
-            Request::Cover(wanted) => (covers.require_unmoved(&wanted))
-                .and_then(|()| covers.apply(&wanted))
-                .and_then(|()| covers.require_unmoved(&wanted))
-                .map(|()| None),
+            Request::Cover(wanted) => {
+                let applied = covers.apply(&wanted);
+                covers.movable.require_in_place(&wanted).and(applied).map(|()| None)
+            }
             Request::Withhold(secrets) => {
                 super::overlay::withhold(&mut covers, &secrets).map(|()| None)
             }

@@ -7,6 +7,7 @@ pub(super) mod host_sockets;
 pub(super) mod init;
 pub(super) mod landlock;
 mod mounts;
+mod movable;
 pub(super) mod namespaces;
 mod network;
 mod overlay;

@@ -80,7 +80,9 @@ impl Root {
         mount_change(".", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step(|| "cut the jail's mounts off from the host's")?;
         for grant in &layout.grants {
-            self.grant(layout, grant).step(|| format!("mount {}", grant.target.display()))?;
+            let mount =
+                self.grant(layout, grant).step(|| format!("mount {}", grant.target.display()))?;
+            covers.movable.note(layout, grant, mount);
         }
         for link in &layout.links {
             let made = self.in_parent(&link.path, |parent, name| {
@@ -112,8 +114,10 @@ impl Root {
             let mount = || {
                 let tree = copy(locate_at(&root.beneath, &name)?, MountAttrFlags::empty())?;
                 attach(&tree, root.mount_point(layout, &grant.target, type_of(&tree)?.is_dir())?)
+                    .map(|()| tree)
             };
-            mount().step(|| format!("mount {}", grant.target.display()))?;
+            let mount = mount().step(|| format!("mount {}", grant.target.display()))?;
+            covers.movable.note(layout, grant, mount);
         }
         for file in layout.generated.iter().filter(|it| layout.grant_above(&it.path).is_some()) {
             root.generate(layout, file).step(|| format!("write {}", file.path.display()))?;
@@ -122,7 +126,7 @@ impl Root {
         Ok(())
     }
 
-    fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<()> {
+    fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<OwnedFd> {
         let attributes = match grant.kind {
             GrantKind::ReadWrite | GrantKind::Private => INERT,
             GrantKind::ReadOnly if Layer::ReadOnlyMounts.is_missing() => INERT,
@@ -135,7 +139,7 @@ impl Root {
             Some(overlay) => super::overlay::over(source, overlay)?,
             None => copy(source, attributes)?,
         };
-        attach(tree, self.mount_point(layout, &grant.target, is_folder)?)
+        attach(&tree, self.mount_point(layout, &grant.target, is_folder)?).map(|()| tree)
     }
 
     /// Writes a file into the root. If a grant is in the way, it says `false` instead.

@@ -23,14 +23,14 @@ pub(super) struct Upkeep {
     vault: OwnedFd,
     /// Each path, and the name of its file in the vault.
     files: Vec<(PathBuf, PathBuf)>,
-    /// Nanoseconds until the next look, while one is not in place.
-    wait: Option<i64>,
+    /// Nanoseconds until the next look. A file that is renamed takes its mount along, unsignalled.
+    wait: i64,
 }
 
 impl Upkeep {
     pub(super) fn new(vault: OwnedFd, files: Vec<(PathBuf, PathBuf)>) -> Option<Self> {
         // One may have fallen off already. A command that ends at once does not wait for the look.
-        let wait = Some(10 * FIRST_WAIT);
+        let wait = 10 * FIRST_WAIT;
         Some(Self { mounts: File::open("/proc/self/mounts").ok()?, vault, files, wait })
     }
 
@@ -38,19 +38,21 @@ impl Upkeep {
         loop {
             let mut sources =
                 [PollFd::new(&channel, PollFlags::IN), PollFd::new(&self.mounts, PollFlags::PRI)];
-            let wait = self.wait.map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+            let wait = Timespec { tv_sec: 0, tv_nsec: self.wait };
             // A command can lower this process's limits. Requests must still be heard, and fail.
-            if retry_on_intr(|| poll(&mut sources, wait.as_ref())).is_err() {
+            if retry_on_intr(|| poll(&mut sources, Some(&wait))).is_err() {
                 return;
             }
             let (is_readable, has_changed) = sources.map(|it| !it.revents().is_empty()).into();
+            if has_changed {
+                self.wait = FIRST_WAIT;
+            }
             if is_readable {
-                self.wait = self.wait.or(has_changed.then_some(FIRST_WAIT));
                 return;
             }
             let missing = self.files.iter().filter(|(path, name)| self.keep(path, name).is_err());
-            let longer = self.wait.map_or(FIRST_WAIT, |wait| LONGEST_WAIT.min(2 * wait));
-            self.wait = (missing.count() > 0).then_some(longer);
+            let longer = if missing.count() > 0 { 2 * self.wait } else { LONGEST_WAIT };
+            self.wait = longer.min(LONGEST_WAIT);
         }
     }
 

@@ -5,6 +5,8 @@ use crate::rig::{Finish, Project, eventually};
 
 crate::on_namespace_backends!(
     a_worktree_keeps_its_pointer,
+    a_writable_root_in_a_read_only_one_stays_writable,
+    a_jail_that_moves_mount_points_makes_no_launch_miss_a_cover,
     a_workspace_in_a_read_only_root_cannot_be_moved,
     a_root_that_another_jail_has_moved_stops_the_jail,
     a_submodules_name_lifts_no_guard,
@@ -111,4 +113,40 @@ fn a_root_that_another_jail_has_moved_stops_the_jail(project: &Project) {
         jail.join().unwrap()
     });
     assert_eq!(outcome.exits(125).says("moved or removed its mount point").stdout, "");
+}
+
+fn a_writable_root_in_a_read_only_one_stays_writable(project: &Project) {
+    project.repository();
+    project.write("ref/out/file", "");
+    let mut session = Session::of(project.run(&["--ro", "ref", "--rw", "ref/out", "sh"]));
+    project.unjailed("sleep 0.02; touch ref/new").ok();
+    name_new_hooks(project, &mut session);
+    assert!(session.can("sleep 0.1; touch ref/out/more && ! touch ref/more"));
+    session.end();
+}
+
+fn a_jail_that_moves_mount_points_makes_no_launch_miss_a_cover(project: &Project) {
+    project.filesystem(r#"deny_read: ["~/data/root/key"]"#);
+    let key = project.write("~/data/root/key", "secret");
+    let flags = ["--rw", key.parent().unwrap().to_str().unwrap()];
+    project.jailed_with(&flags, "test -d ~/data/root").ok();
+    let moves = "import os, time
+os.chdir(os.environ['HOME']); open('project/started', 'w')
+while not os.path.exists('project/done'):
+    for names in ('data', 'moved'), ('moved', 'data'):
+        try: os.rename(*names)
+        except OSError: pass
+        time.sleep(0.0003)";
+    let read = "for _ in 1 2 3; do cat ~/data/root/key ~/moved/root/key; done";
+    let seen: String = std::thread::scope(|scope| {
+        let mover = scope.spawn(|| project.run(&["python3", "-c", moves]).outcome());
+        eventually("it has started", || project.path("started").exists() || mover.is_finished());
+        let seen =
+            (0..60).map(|_| project.run(&flags).args(["-c", read]).outcome().stdout).collect();
+        project.write("done", "");
+        mover.join().unwrap().ok();
+        seen
+    });
+    assert_eq!(seen, "");
+    project.unjailed(read).prints("secret");
 }
