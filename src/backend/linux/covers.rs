@@ -1,6 +1,6 @@
 //! Mounts that hide a path, make it read-only, or pin it in place.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -17,12 +17,14 @@ use crate::error::Step;
 use crate::host::hostile::has_gone;
 use crate::host::mounts::mount_points;
 use crate::layer::Layer;
-use crate::plan::layout::{Cover, CoverKind, GeneratedFile, Layout};
+use crate::plan::layout::{Cover, CoverKind, GeneratedFile, GrantKind, Layout};
 use crate::sys::files::type_of;
 
 pub(super) struct Covers {
     /// Where the writable grants are mounted.
     writable: Vec<PathBuf>,
+    /// Such a grant may hold writable ones, which keep their access.
+    read_only: HashSet<PathBuf>,
     vault: Option<Vault>,
     /// Where each generated file is mounted over another, and its name in the vault.
     replaced: Vec<(PathBuf, PathBuf)>,
@@ -60,8 +62,10 @@ impl Covers {
     pub(super) fn new(layout: &Layout, vault: Option<Vault>) -> Self {
         let writable = layout.grants.iter().filter(|grant| grant.kind.is_writable());
         let writable = writable.map(|grant| grant.target.clone()).collect();
+        let read_only = layout.grants.iter().filter(|grant| grant.kind == GrantKind::ReadOnly);
         Self {
             writable,
+            read_only: read_only.map(|grant| grant.target.clone()).collect(),
             vault,
             replaced: Vec::new(),
             movable: Movable::default(),
@@ -150,6 +154,9 @@ impl Covers {
     }
 
     fn has_writable_under(&mut self, path: &Path, place: &OwnedFd) -> io::Result<bool> {
+        if self.read_only.contains(path) {
+            return Ok(false);
+        }
         let is_under = |inner: &PathBuf| inner != path && inner.starts_with(path);
         // With no vault it is bubblewrap's cover, which took the host's mounts along.
         if self.vault.is_none() || !type_of(place)?.is_dir() {

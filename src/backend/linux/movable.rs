@@ -41,11 +41,15 @@ impl Movable {
     }
 
     pub(super) fn locate(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
-        match self.above(path) {
-            Some((grant, mount)) if grant == path => rustix::io::fcntl_dupfd_cloexec(mount, 0),
-            Some((grant, mount)) => locate_at(mount, path.strip_prefix(grant).unwrap_or(path)),
-            None => locate(path),
-        }
+        self.locate_within(path).unwrap_or_else(|| locate(path))
+    }
+
+    /// None if the path is in no such grant.
+    pub(super) fn locate_within(&self, path: &Path) -> Option<rustix::io::Result<OwnedFd>> {
+        Some(match self.above(path)? {
+            (grant, mount) if grant == path => rustix::io::fcntl_dupfd_cloexec(mount, 0),
+            (grant, mount) => locate_at(mount, path.strip_prefix(grant).unwrap_or(path)),
+        })
     }
 
     /// A cover on this path puts another mount in place of those at and under it.

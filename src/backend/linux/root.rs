@@ -16,6 +16,7 @@ use super::mounts::{
     INERT, NO_SETUID, READ_ONLY, attach, copy, file_system, locate, locate_at, locate_source,
     write_new,
 };
+use super::movable::Movable;
 use crate::Error;
 use crate::backend::bwrap_arguments::waiting_name;
 use crate::error::Step;
@@ -80,8 +81,9 @@ impl Root {
         mount_change(".", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step(|| "cut the jail's mounts off from the host's")?;
         for grant in &layout.grants {
-            let mount =
-                self.grant(layout, grant).step(|| format!("mount {}", grant.target.display()))?;
+            let mount = self
+                .grant(layout, &covers.movable, grant)
+                .step(|| format!("mount {}", grant.target.display()))?;
             covers.movable.note(layout, grant, mount);
         }
         for link in &layout.links {
@@ -113,8 +115,16 @@ impl Root {
             let Some(name) = waiting_name(layout, grant) else { continue };
             let mount = || {
                 let tree = copy(locate_at(&root.beneath, &name)?, MountAttrFlags::empty())?;
-                attach(&tree, root.mount_point(layout, &grant.target, type_of(&tree)?.is_dir())?)
-                    .map(|()| tree)
+                attach(
+                    &tree,
+                    root.mount_point(
+                        layout,
+                        &covers.movable,
+                        &grant.target,
+                        type_of(&tree)?.is_dir(),
+                    )?,
+                )
+                .map(|()| tree)
             };
             let mount = mount().step(|| format!("mount {}", grant.target.display()))?;
             covers.movable.note(layout, grant, mount);
@@ -126,7 +136,7 @@ impl Root {
         Ok(())
     }
 
-    fn grant(&self, layout: &Layout, grant: &Grant) -> io::Result<OwnedFd> {
+    fn grant(&self, layout: &Layout, movable: &Movable, grant: &Grant) -> io::Result<OwnedFd> {
         let attributes = match grant.kind {
             GrantKind::ReadWrite | GrantKind::Private => INERT,
             GrantKind::ReadOnly if Layer::ReadOnlyMounts.is_missing() => INERT,
@@ -139,7 +149,7 @@ impl Root {
             Some(overlay) => super::overlay::over(source, overlay)?,
             None => copy(source, attributes)?,
         };
-        attach(&tree, self.mount_point(layout, &grant.target, is_folder)?).map(|()| tree)
+        attach(&tree, self.mount_point(layout, movable, &grant.target, is_folder)?).map(|()| tree)
     }
 
     /// Writes a file into the root. If a grant is in the way, it says `false` instead.
@@ -155,9 +165,15 @@ impl Root {
     }
 
     /// Nothing is ever made in a folder of the user's.
-    fn mount_point(&self, layout: &Layout, path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
+    fn mount_point(
+        &self,
+        layout: &Layout,
+        movable: &Movable,
+        path: &Path,
+        is_folder: bool,
+    ) -> io::Result<OwnedFd> {
         match path.parent().is_some_and(|parent| layout.is_hosts(parent)) {
-            true => Ok(self.locate(path)?),
+            true => Ok(movable.locate_within(path).unwrap_or_else(|| self.locate(path))?),
             false => self.make(path, is_folder),
         }
     }

@@ -100,12 +100,10 @@ impl Keeper {
             // A new hooks folder may hold links to scripts, which need covers of their own.
             names_more |= guard.what == repository::CONFIG
                 || guard.what == repository::HOOKS && before.is_none();
-            let is_replaced = arrived || before.map(|it| it.inode) != now.map(|it| it.inode);
-            // A read-only root that is still mounted may hold writable ones, and must keep them.
-            if is_replaced || !self.plan.rules.grants.contains_key(path) {
-                wanted.extend(self.covers_for(path, kind));
+            wanted.extend(self.covers_for(path, kind));
+            if arrived || before.map(|it| it.inode) != now.map(|it| it.inode) {
+                replaced.push(path.clone());
             }
-            replaced.extend(is_replaced.then(|| path.clone()));
         }
         self.cover(wanted);
         replaced.into_iter().for_each(|path| self.report(path));

@@ -1,5 +1,7 @@
 //! Neither a project's config nor what a jail writes can take a protection away.
 
+use std::collections::BTreeSet;
+
 use super::{Files, Session};
 use crate::rig::{Finish, Project, eventually};
 
@@ -127,26 +129,24 @@ fn a_writable_root_in_a_read_only_one_stays_writable(project: &Project) {
 
 fn a_jail_that_moves_mount_points_makes_no_launch_miss_a_cover(project: &Project) {
     project.filesystem(r#"deny_read: ["~/data/root/key"]"#);
-    let key = project.write("~/data/root/key", "secret");
-    let flags = ["--rw", key.parent().unwrap().to_str().unwrap()];
-    project.jailed_with(&flags, "test -d ~/data/root").ok();
-    let moves = "import os, time
-os.chdir(os.environ['HOME']); open('project/started', 'w')
-while not os.path.exists('project/done'):
-    for names in ('data', 'moved'), ('moved', 'data'):
-        try: os.rename(*names)
-        except OSError: pass
-        time.sleep(0.0003)";
-    let read = "for _ in 1 2 3; do cat ~/data/root/key ~/moved/root/key; done";
+    project.write("~/data/root/key", "secret\n");
+    project.write("~/data/root/ref/marker", "");
+    let moves = "import ctypes, os
+os.chdir(os.environ['HOME']); exchange = ctypes.CDLL(None).renameat2
+for top in 'data', 'decoy': os.makedirs(top + '/root/ref')
+open('project/started', 'w')
+while not os.path.exists('project/done'): exchange(-100, b'data', -100, b'decoy', 2)";
+    let probe = "for _ in 1 2 3 4 5 6; do (cd ~/data/root && test -e ref/marker && echo inside && \
+                 { cat key; touch ref/marker && echo written; }); done";
+    let flags = ["--rw", "~/data/root", "--ro", "~/data/root/ref", "-c", probe];
     let seen: String = std::thread::scope(|scope| {
         let mover = scope.spawn(|| project.run(&["python3", "-c", moves]).outcome());
         eventually("it has started", || project.path("started").exists() || mover.is_finished());
-        let seen =
-            (0..60).map(|_| project.run(&flags).args(["-c", read]).outcome().stdout).collect();
+        let seen = (0..60).map(|_| project.run(&flags).outcome().stdout).collect();
         project.write("done", "");
         mover.join().unwrap().ok();
         seen
     });
-    assert_eq!(seen, "");
-    project.unjailed(read).prints("secret");
+    assert_eq!(seen.lines().collect::<BTreeSet<_>>(), ["inside"].into());
+    project.unjailed(probe).prints("secret").prints("written");
 }
