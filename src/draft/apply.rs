@@ -112,17 +112,18 @@ pub(super) fn apply(policy: &Policy, folder: &Folder, what: &Selection) -> Resul
     Ok(outcome)
 }
 
-/// Landing moves ctimes, so what is unchanged now is written down first.
+/// Landing moves ctimes, so what is unchanged now is written down first. A conflict stays one.
 fn note_bases(review: &Review, chosen: &[&Detail], bases: &mut Bases) {
     let all = review.changes.iter().zip(&review.details);
-    let ready = all.filter(|(change, _)| change.status == Status::Ready).map(|(_, it)| (it, false));
-    for (Detail { pair, .. }, is_chosen) in ready.chain(chosen.iter().map(|&it| (it, true))) {
+    let ready = all.filter(|(change, _)| change.status == Status::Ready).map(|(_, it)| it);
+    let chosen: HashSet<_> = chosen.iter().map(|it| &it.pair.path).collect();
+    for Detail { pair, .. } in ready {
         let Some(host) = pair.host else {
             bases.remove(pair.path.as_os_str());
             continue;
         };
         let mut base = Base::of(host);
-        base.may_be_gone = is_chosen && must_go_first(pair);
+        base.may_be_gone = chosen.contains(&pair.path) && must_go_first(pair);
         bases.insert(pair.path.clone().into(), base);
     }
 }

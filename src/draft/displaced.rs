@@ -39,9 +39,12 @@ impl<'a> Displaced<'a> {
             (None, Names::KeptSince(time)) if time <= self.census.began() => false,
             (None, _) => self.census.had(&pair.path),
             (Some(_), Names::Swapped) => true,
-            (Some(host), Names::KeptSince(time)) => {
-                host.is_folder() && self.may_be_swapped(pair, host, time, bases)
-            }
+            (Some(host), Names::KeptSince(time)) => match host.is_folder() {
+                true => self.may_be_swapped(pair, host, time, bases),
+                false => {
+                    self.census.inode_of_root(&pair.path).is_some_and(|it| it != host.identity.1)
+                }
+            },
         };
         if [pair.host, pair.draft].into_iter().flatten().any(Node::is_folder) {
             let kept = Names::KeptSince(pair.host.map_or(Time::default(), |host| host.changed));

@@ -92,6 +92,10 @@ impl Base {
         Self { inode: 0, mode: u32::MAX, content: None, changed: None, may_be_gone: false }
     }
 
+    pub(super) fn is_of_a_folder(&self) -> bool {
+        self.content.is_none()
+    }
+
     pub(super) fn has_inode_of(&self, node: Node) -> bool {
         self.inode == node.identity.1
     }

@@ -149,13 +149,13 @@ impl Review {
         }
     }
 
-    /// A folder that the host has deleted, and that the draft has nothing in, need not come back.
+    /// A folder that the host has deleted, and that the draft only passed through, need not come back.
     fn drop_emptied_folders(&mut self) {
         let mut kept: Vec<(Change, Detail)> = Vec::new();
         for (change, detail) in self.changes.drain(..).zip(self.details.drain(..)).rev() {
             let is_emptied = matches!(change.status, Status::Conflict(_))
                 && detail.pair.host.is_none()
-                && detail.pair.draft.is_some_and(Node::is_folder)
+                && self.upper.held(&change.path) == Held::Nothing
                 && kept.last().is_none_or(|(next, _)| !next.path.starts_with(&change.path));
             kept.extend((!is_emptied).then_some((change, detail)));
         }

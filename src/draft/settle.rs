@@ -1,13 +1,13 @@
 //! Tidies a draft up after a run, and notes which of the host's files it was built on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::census::Census;
 use super::displaced::Displaced;
 use super::node::{Base, Node, Time};
 use super::review::has_same_content;
 use super::store::{Bases, Folder, Record};
-use super::upper::{Pair, Upper};
+use super::upper::{Held, Pair, Upper};
 use super::{disk, git};
 use crate::Error;
 use crate::error::Step;
@@ -31,6 +31,7 @@ pub(super) fn before(folder: &Folder, record: &Record) -> Result<(), Error> {
     for layer in record.outermost_layers() {
         upper.walk(layer, |upper, pair| !notes.tidy(upper, pair) && notes.take(upper, pair));
     }
+    notes.refresh_landed_folders(&upper);
     notes.save()?;
     census.remove(folder);
     Ok(())
@@ -154,6 +155,19 @@ impl<'a> Notes<'a> {
             !host.is_folder() || known.is_some_and(|it| it.may_be_gone || it.has_inode_of(host));
         (is_new && is_comparable && host.mode == draft.mode && has_same_content(upper, pair))
             .then(|| Base::of(host))
+    }
+
+    /// The next run finds a folder that has landed as the host has it now.
+    fn refresh_landed_folders(&mut self, upper: &Upper) {
+        for (path, base) in self.bases.iter_mut().filter(|(_, base)| base.is_of_a_folder()) {
+            let path = Path::new(path);
+            let host = Node::at(path).filter(|host| base.has_inode_of(*host) && !base.is(*host));
+            if let Some(host) =
+                host.filter(|_| !upper.place(path).exists() && upper.held(path) == Held::Nothing)
+            {
+                (*base, self.has_news) = (Base::of(host), true);
+            }
+        }
     }
 
     /// Gives the file, if there was anything new to write.

@@ -160,6 +160,37 @@ fn a_mode_that_only_the_user_has_changed_stays() {
 }
 
 #[test]
+fn an_empty_folder_of_the_drafts_own_is_not_dropped() {
+    let project = work_beside("rm -r a; mkdir a", "rm -r a", "true", End::Clean);
+    assert_conflicts(&project, &["apply", "d"], "");
+    draft(&project, &["apply", "d", "--force"]).ok();
+    assert!(project.path("a").is_dir());
+}
+
+#[test]
+fn a_file_root_whose_folder_is_swapped_during_a_run_is_a_conflict() {
+    let project = Project::new();
+    let settings = project.write("~/app/settings", "one");
+    project.write("~/backup/settings", "two");
+    let path = settings.to_str().unwrap();
+    let mut jail = waiting(&project, &["--rw", path], &format!("echo draft >{path}"));
+    project.unjailed("mv ~/app ~/old; mv ~/backup ~/app").ok();
+    drop(jail.0.stdin.take());
+    jail.0.wait().unwrap();
+    draft(&project, &["apply", "d", "--rw", path]).exits(1).says("conflict");
+    assert_eq!(project.read(&settings), "two");
+}
+
+#[test]
+fn a_mode_that_the_draft_puts_back_after_a_partial_apply_lands() {
+    let project = work_beside("echo x | tee a/file >rest", "true", "true", End::Clean);
+    draft(&project, &["apply", "d", "a"]).ok();
+    project.unjailed("chmod 700 a").ok();
+    drafted(&project, "chmod 755 a").ok();
+    assert_eq!(summary(&project), ["modified a/ (700 to 755)", "added rest"]);
+}
+
+#[test]
 fn a_swapped_folder_keeps_its_mode() {
     let project = Project::new();
     project.unjailed("mkdir -p a/in b/in; chmod 700 b/in; sleep 0.02").ok();

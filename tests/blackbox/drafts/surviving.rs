@@ -129,3 +129,15 @@ fn what_has_landed_can_be_named_again_and_built_on() {
     drafted(&project, "echo newer >a").ok();
     draft(&project, &["apply", "d", "a", "gone", "b"]).prints("applied 2 changes").ok();
 }
+
+#[test]
+fn a_forced_apply_that_fails_leaves_the_conflict() {
+    let project = Project::new();
+    project.write("file", "old");
+    drafted(&project, "head -c 1M /dev/urandom >file").ok();
+    project.unjailed("sleep 0.02; echo user >file").ok();
+    let forced = format!("ulimit -f 100; {} draft apply d --force", crate::rig::binary().display());
+    assert!(!project.unjailed(&forced).status.success());
+    draft(&project, &["apply", "d"]).exits(1).says("conflict");
+    assert_eq!(project.read("file"), "user\n");
+}
