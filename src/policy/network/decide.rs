@@ -43,9 +43,7 @@ impl NetworkPolicy {
         let ground = if let Some(entry) = self.named_denial(&answer, port) {
             Ground::Denied(entry)
         } else if let Some(ground) = self.local_ground(&target.host, &answer, port, own) {
-            // Loopback's rules have been seen to. Those on the machine's other addresses have not.
-            let is_open = ground.allows() && !answer.is_loopback();
-            let rule = self.sidestepped_rule(target, &answer).filter(|_| is_open);
+            let rule = self.sidestepped_rule(target, &answer).filter(|_| ground.allows());
             rule.map_or(ground, |rule| Ground::RuledAddress(address, rule))
         } else if let Some(rule) = self.sidestepped_rule(target, &answer) {
             Ground::RuledAddress(address, rule)

@@ -162,7 +162,8 @@ fn an_unlisted_address_could_be_a_named_host() {
     connections("deny=a.com", "b.com !203.0.113.1");
     connections("allow=*,203.0.113.1 rule=a.com;ro", "203.0.113.1 !203.0.113.2");
     connections("rule=203.0.113.1;ro", "203.0.113.2 !b.com>203.0.113.1");
-    connections("host=443", "b.com>198.51.100.1");
+    connections("host=443", "b.com>198.51.100.1 localhost>127.0.0.1");
+    connections("host=443 rule=0.0.0.0/0;ro", "127.0.0.1 !localhost>127.0.0.1 !b.com>127.0.0.1");
     connections("host=443 rule=198.51.100.1;ro", "198.51.100.1 !b.com>198.51.100.1");
 }
 
@@ -315,6 +316,13 @@ fn no_name_hides_a_loosened_rule() {
         assert_ne!(policy(&format!("rule=={domain};ro")).widenings(&base), []);
     }
     assert!(HostPattern::parse(&format!("={}", Host::unnamed_under("a.com"))).is_err());
+}
+
+#[test]
+fn a_rule_is_not_loosened_behind_a_deny_that_a_flag_can_lift() {
+    let base = policy("rule=a.com;ro");
+    assert_ne!(policy("deny=* rule=a.com;full").widenings(&base), []);
+    assert_eq!(policy("deny=a.com rule=a.com;full").widenings(&base), []);
 }
 
 #[test]

@@ -182,10 +182,13 @@ impl NetworkPolicy {
         let mut named = HashSet::new();
         for (host, &port) in hosts.iter().flat_map(|host| ports.iter().map(move |p| (host, p))) {
             // A rule on an address also binds the names that lead to it, listed or not.
-            // An unlisted name can still be allowed when the user is asked.
-            let ground = self.ground(host, port, &[]);
-            let unreachable =
-                host.name().is_some() && !ground.allows() && !matches!(ground, Ground::Unlisted);
+            // A name that is refused only by default can still be allowed by a flag, or when asked.
+            let unreachable = host.name().is_some()
+                && match self.ground(host, port, &[]) {
+                    Ground::Unlisted => false,
+                    Ground::Denied(entry) => !entry.value.is_wildcard(),
+                    ground => !ground.allows(),
+                };
             if unreachable || self.port_refusal(host, port).is_some() {
                 continue;
             }
