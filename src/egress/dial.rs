@@ -1,7 +1,7 @@
 //! The one dialer: it looks a name up, checks every answer, and connects to a checked address.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -60,6 +60,7 @@ impl Gate {
                 None => checked.push(address),
             }
         }
+        checked.extend(self.other_loopback(attempt));
         let is_here = |address: &IpAddr| address.is_loopback() || own.contains(address);
         // Outside, a program that ignores proxies would reach its database or ssh host directly.
         let ignores_proxy = attempt.lane == Lane::Direct && !matches!(target.port, 80 | 443);
@@ -70,6 +71,20 @@ impl Gate {
             (None, Some(verdict)) if checked.is_empty() => Err(self.deny(attempt, &verdict)),
             (None, _) => Ok(Route::Addresses(checked)),
         }
+    }
+
+    /// An inspected connection succeeds before it is dialled, so a client that has looked
+    /// `localhost` up never gets to try its second address.
+    fn other_loopback(&self, attempt: Attempt<'_>) -> Option<IpAddr> {
+        let other: IpAddr = match attempt.target.host.address()? {
+            IpAddr::V4(Ipv4Addr::LOCALHOST) => Ipv6Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::LOCALHOST) => Ipv4Addr::LOCALHOST.into(),
+            _ => return None,
+        };
+        let is_allowed =
+            self.policy.decide(&Target::new(other.into(), attempt.target.port), &[]).is_allowed();
+        (is_allowed && attempt.lane == Lane::Direct && self.inspects(attempt.target))
+            .then_some(other)
     }
 }
 
