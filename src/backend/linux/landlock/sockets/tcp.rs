@@ -76,10 +76,12 @@ impl Sockets {
             if rustix::event::poll(&mut socket, patience.as_ref())? == 0 {
                 return Ok(None);
             }
-            if net::getpeername(&held.socket).is_ok() {
+            let is_connected = net::getpeername(&held.socket).is_ok();
+            if is_connected {
                 stamp::waive(&held.socket)?;
-            } else if !waits {
-                // The command finds the error on its socket.
+            }
+            // The command finds an error on its socket, and may be using the socket again by now.
+            if patience.is_none() || !is_connected && !waits {
                 return connected(&table, &held).map(Some);
             }
             // A second `connect` gives the outcome of the first, and settles the socket's state.
