@@ -68,7 +68,10 @@ pub(super) fn apply(policy: &Policy, folder: &Folder, what: &Selection) -> Resul
     let lock = folder.lock()?;
     let mut record = folder.existing_record()?;
     clear_leftovers(folder, &mut record)?;
-    let review = Review::new(policy, folder, &record, &folder.bases()?)?;
+    // What stays must keep its conflicts, also once landing has changed the folders around it.
+    let settled = settle::before(folder, &record);
+    let mut bases = folder.bases()?;
+    let review = Review::new(policy, folder, &record, &bases)?;
 
     let (mut outcome, mut chosen) = (Outcome::default(), Vec::new());
     for at in review.select(policy, folder, &what.paths)? {
@@ -88,10 +91,8 @@ pub(super) fn apply(policy: &Policy, folder: &Folder, what: &Selection) -> Resul
     }
     outcome.is_finished = chosen.len() == review.changes.len();
     if !outcome.is_finished {
-        // What stays must keep its conflicts, also once landing has changed the folders around it.
-        settle::before(folder, &record)?;
+        settled?;
     }
-    let mut bases = folder.bases()?;
     if !chosen.is_empty() {
         note_bases(&review, &chosen, &mut bases);
         let landing = Landing::new(&review.upper, chosen);
@@ -322,9 +323,8 @@ fn forget_what_has_landed(
     mut bases: Bases,
     applied: &[Change],
 ) -> Result<(), Error> {
-    for change in applied {
-        bases.remove(change.path.as_os_str());
-    }
+    let landed: HashSet<_> = applied.iter().map(|change| change.path.as_path()).collect();
+    bases.retain(|path, _| !landed.contains(Path::new(path)));
     let (mut upper, mut alike, mut differing) = (folder.upper(), Vec::new(), Vec::new());
     for layer in record.outermost_layers() {
         let unread = upper.walk(layer, |upper, pair| {
@@ -332,7 +332,11 @@ fn forget_what_has_landed(
             if mode(pair.host) == mode(pair.draft)
                 && (pair.host.is_none() || has_same_content(upper, pair))
             {
-                bases.extend(pair.host.map(|host| (pair.path.clone().into(), Base::of(host))));
+                let is_shared = pair.is_two_folders()
+                    || pair.is_newer_on_the_host()
+                    || landed.contains(&*pair.path);
+                let host = pair.host.filter(|_| is_shared);
+                bases.extend(host.map(|host| (pair.path.clone().into(), Base::of(host))));
                 alike.extend((!pair.is_cut_off).then(|| pair.path.clone()));
             } else {
                 differing.push(pair.path.clone());

@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 use super::census::Census;
 use super::change::{Change, Entry, Kind, Status};
 use super::displaced::Displaced;
-use super::node::Node;
+use super::node::{Base, Node};
 use super::store::{Bases, Folder, Record};
 use super::upper::{Held, Pair, Upper};
 use super::{disk, git, terms};
@@ -90,7 +90,7 @@ impl Review {
             review.withhold(&path, format!("what it holds cannot be read: {error}"));
             staying.push(path);
         }
-        review.drop_emptied_folders();
+        review.drop_emptied_folders(bases);
         review.keep_folders_around(&staying);
         Ok(review)
     }
@@ -113,7 +113,9 @@ impl Review {
             let real = resolve::follow(&written).real;
             // It may have landed already, in an apply that was killed.
             let is_held = |it: &Path| {
-                Node::at(&self.upper.place(it)).is_some() || self.upper.held(it) == Held::Deleted
+                Node::at(&self.upper.place(it)).is_some()
+                    || self.upper.held(it) == Held::Deleted
+                    || folder.bases().is_ok_and(|bases| bases.contains_key(it.as_os_str()))
             };
             let spellings = [written, real];
             let Some(path) = spellings.iter().find(|it| !under(it).is_empty()) else {
@@ -150,12 +152,16 @@ impl Review {
     }
 
     /// A folder that the host has deleted, and that the draft only passed through, need not come back.
-    fn drop_emptied_folders(&mut self) {
+    fn drop_emptied_folders(&mut self, bases: &Bases) {
         let mut kept: Vec<(Change, Detail)> = Vec::new();
         for (change, detail) in self.changes.drain(..).zip(self.details.drain(..)).rev() {
             let is_emptied = matches!(change.status, Status::Conflict(_))
                 && detail.pair.host.is_none()
                 && self.upper.held(&change.path) == Held::Nothing
+                && bases
+                    .get(change.path.as_os_str())
+                    .zip(detail.pair.draft)
+                    .is_none_or(|(base, draft)| *base == Base::lost() || base.mode == draft.mode)
                 && kept.last().is_none_or(|(next, _)| !next.path.starts_with(&change.path));
             kept.extend((!is_emptied).then_some((change, detail)));
         }

@@ -59,7 +59,14 @@ impl Session {
         saved.iter_mut().try_for_each(|record| apply::clear_leftovers(&folder, record))?;
         let new = Record::new(policy.project());
         let (run_began, record) = (new.began, saved.clone().unwrap_or(new));
-        saved.iter().try_for_each(|record| settle::before(&folder, record))?;
+        match &saved {
+            Some(record) => settle::before(&folder, record)?,
+            // No command has run, but a launch that was killed may have copied a file.
+            None => hostile::remove_tree(
+                &folder.upper().place("/".as_ref()).components().collect::<PathBuf>(),
+            )
+            .step(|| format!("prepare {}", folder.path.display()))?,
+        }
         let (lowers, exposed) = (Vec::new(), Vec::new());
         let mut session = Self {
             folder,

@@ -150,24 +150,28 @@ impl<'a> Notes<'a> {
     fn common_ground(&self, upper: &Upper, pair: &Pair, known: Option<Base>) -> Option<Base> {
         let (host, draft) = pair.host.zip(pair.draft)?;
         let is_new = known.map_or(host.changed > self.record.began, |base| !base.is(host));
-        // A folder's base must go on telling that it was swapped.
-        let is_comparable =
-            !host.is_folder() || known.is_some_and(|it| it.may_be_gone || it.has_inode_of(host));
+        let is_comparable = match host.is_folder() {
+            // Its base must go on telling that it was swapped.
+            true => known.is_some_and(|it| it.may_be_gone || it.has_inode_of(host)),
+            false => pair.is_newer_on_the_host(),
+        };
         (is_new && is_comparable && host.mode == draft.mode && has_same_content(upper, pair))
             .then(|| Base::of(host))
     }
 
     /// The next run finds a folder that has landed as the host has it now.
     fn refresh_landed_folders(&mut self, upper: &Upper) {
-        for (path, base) in self.bases.iter_mut().filter(|(_, base)| base.is_of_a_folder()) {
+        self.bases.retain(|path, base| {
             let path = Path::new(path);
-            let host = Node::at(path).filter(|host| base.has_inode_of(*host) && !base.is(*host));
-            if let Some(host) =
-                host.filter(|_| !upper.place(path).exists() && upper.held(path) == Held::Nothing)
-            {
-                (*base, self.has_news) = (Base::of(host), true);
+            let has_landed = || !upper.place(path).exists() && upper.held(path) == Held::Nothing;
+            if !base.is_of_a_folder() || !has_landed() {
+                return true;
             }
-        }
+            let host = Node::at(path);
+            let now = host.map(|host| if base.has_inode_of(host) { Base::of(host) } else { *base });
+            self.has_news |= now != Some(*base);
+            now.map(|now| *base = now).is_some()
+        });
     }
 
     /// Gives the file, if there was anything new to write.

@@ -44,6 +44,11 @@ pub(super) enum Held {
 }
 
 impl Pair {
+    /// A file that has landed is. One that the draft has merely copied up is not.
+    pub(super) fn is_newer_on_the_host(&self) -> bool {
+        self.host.zip(self.draft).is_some_and(|(host, draft)| host.changed >= draft.changed)
+    }
+
     pub(super) fn is_two_folders(&self) -> bool {
         self.host.is_some_and(Node::is_folder) && self.draft.is_some_and(Node::is_folder)
     }

@@ -191,6 +191,39 @@ fn a_mode_that_the_draft_puts_back_after_a_partial_apply_lands() {
 }
 
 #[test]
+fn copying_the_users_edit_up_does_not_lift_its_conflict() {
+    let project = work_beside("touch other rest", "echo user >a/file", "true", End::Clean);
+    drafted(&project, "sleep 0.02; touch a/file").ok();
+    draft(&project, &["apply", "d", "other"]).ok();
+    drafted(&project, "rm a/file").ok();
+    assert_conflicts(&project, &["apply", "d"], "");
+}
+
+#[test]
+fn a_first_launch_that_was_killed_leaves_no_copy() {
+    let project = Project::new();
+    let notes = project.write("~/notes", "old");
+    let flags = ["--draft", "d", "--rw", notes.to_str().unwrap()];
+    drop(waiting(&project, &flags[2..], "true"));
+    eventually("the draft is free", || !draft(&project, &["list"]).stdout.contains("in use"));
+    project.unjailed("cd ~/.local/state/*/drafts.v1/*/d && rm record run").ok();
+    project.write(&notes, "the user's");
+    assert_eq!(project.jailed_with(&flags, &format!("cat {}", flags[3])).ok(), "the user's");
+}
+
+#[test]
+fn a_folder_that_the_draft_makes_again_or_changes_is_not_dropped() {
+    let project =
+        work_beside("mkdir out; touch out/x rest; chmod 700 b", "true", "true", End::Clean);
+    draft(&project, &["apply", "d", "out"]).ok();
+    project.unjailed("rm -r out b").ok();
+    drafted(&project, "mkdir out").ok();
+    let changes = summary(&project);
+    assert!(changes[0].starts_with("added b/ (conflict"), "{changes:?}");
+    assert_eq!(changes[1..], ["added out/", "added rest"]);
+}
+
+#[test]
 fn a_swapped_folder_keeps_its_mode() {
     let project = Project::new();
     project.unjailed("mkdir -p a/in b/in; chmod 700 b/in; sleep 0.02").ok();
