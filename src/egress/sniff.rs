@@ -4,6 +4,7 @@ use super::http::MAX_HEAD;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 const ALERT: u8 = 21;
+const WARNING: u8 = 1;
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
 
@@ -29,7 +30,7 @@ pub(super) fn sniff(bytes: &[u8], patient: bool) -> Opening {
         [20..=HANDSHAKE, ..] if bytes.len() < 6 => Opening::Unfinished,
         [20..=HANDSHAKE, 3, ..] => hello(bytes),
         // Go's servers take any version below 0x1000 before the hello has settled one.
-        [HANDSHAKE, 0..=15, _, _, _, CLIENT_HELLO, ..] | [ALERT, 0..=15, _, 0, 2, ..] => {
+        [HANDSHAKE, 0..=15, _, _, _, CLIENT_HELLO, ..] | [ALERT, 0..=15, _, 0, 2, WARNING, ..] => {
             hello(bytes)
         }
         _ if bytes.starts_with(HTTP2_PREFACE) => Opening::Http2,
@@ -167,5 +168,10 @@ mod tests {
         assert_eq!(sniff(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", false), Opening::Http1);
         assert_eq!(sniff(b"GET / HT", true), Opening::Unfinished);
         assert_eq!(sniff(b"SSH-2.0-x\r\n", true), Opening::Other);
+    }
+
+    #[test]
+    fn a_mongodb_message_of_277_bytes_is_no_alert() {
+        assert!(matches!(sniff(&[21, 1, 0, 0, 2, 0, 0, 0], false), Opening::Other));
     }
 }

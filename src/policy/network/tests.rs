@@ -322,6 +322,7 @@ fn no_name_hides_a_loosened_rule() {
 fn a_rule_is_not_loosened_behind_a_deny_that_a_flag_can_lift() {
     let base = policy("rule=a.com;ro");
     assert_ne!(policy("deny=* rule=a.com;full").widenings(&base), []);
+    assert_ne!(policy("rule=localhost;full").widenings(&policy("rule=localhost;ro")), []);
     assert_eq!(policy("deny=a.com rule=a.com;full").widenings(&base), []);
 }
 

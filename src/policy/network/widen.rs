@@ -185,7 +185,7 @@ impl NetworkPolicy {
             // A name that is refused only by default can still be allowed by a flag, or when asked.
             let unreachable = host.name().is_some()
                 && match self.ground(host, port, &[]) {
-                    Ground::Unlisted => false,
+                    Ground::Unlisted | Ground::ThisMachine => false,
                     Ground::Denied(entry) => !entry.value.is_wildcard(),
                     ground => !ground.allows(),
                 };
