@@ -64,7 +64,7 @@ pub(super) fn covers(rules: &FileRules, wanted: impl IntoIterator<Item = Wanted>
             *entry = std::cmp::max_by_key(*entry, kind, |&kind| strength(kind));
         }
     }
-    ordered(chosen)
+    ordered(rules, chosen)
 }
 
 /// Pins the folders that lead to each grant. Were one renamed, the next run would find something
@@ -85,7 +85,7 @@ pub(super) fn with_grants_pinned(rules: &FileRules, covers: Vec<Cover>) -> Vec<C
             pin_between(root, path, &mut chosen);
         }
     }
-    ordered(chosen)
+    ordered(rules, chosen)
 }
 
 fn pin_between(root: &Path, path: &Path, chosen: &mut HashMap<PathBuf, CoverKind>) {
@@ -95,17 +95,44 @@ fn pin_between(root: &Path, path: &Path, chosen: &mut HashMap<PathBuf, CoverKind
     }
 }
 
-fn ordered(chosen: HashMap<PathBuf, CoverKind>) -> Vec<Cover> {
+fn ordered(rules: &FileRules, chosen: HashMap<PathBuf, CoverKind>) -> Vec<Cover> {
     let mut sorted: Vec<_> = chosen.into_iter().map(|(path, kind)| Cover { path, kind }).collect();
     sorted.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     let mut around: Vec<Cover> = Vec::new();
     sorted.retain(|cover| {
         while around.pop_if(|outer| !cover.path.starts_with(&outer.path)).is_some() {}
         let needed = around.last().is_none_or(|outer| strength(outer.kind) < strength(cover.kind));
-        if needed && cover.kind != CoverKind::Pinned {
+        // A read-only root is mounted already, and may hold writable ones.
+        let is_root =
+            || cover.kind == CoverKind::ReadOnly && rules.grants.contains_key(&cover.path);
+        if needed && cover.kind != CoverKind::Pinned && !is_root() {
             around.push(cover.clone());
         }
         needed
     });
     sorted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::files::rules::Granted;
+    use crate::policy::{Origin, Sourced};
+
+    #[test]
+    fn a_read_only_root_stands_in_for_no_cover_in_a_writable_one() {
+        let (mut rules, label) = (FileRules::default(), Sourced::new("root", Origin::BuiltIn));
+        for (path, access) in [
+            ("/w", Access::ReadWrite),
+            ("/w/ref", Access::ReadOnly),
+            ("/w/ref/out", Access::ReadWrite),
+        ] {
+            rules
+                .grants
+                .insert(path.into(), Granted { what: Supply::Host(access), label: label.clone() });
+        }
+        let paths = ["/w/ref", "/w/ref/out/config"].map(PathBuf::from);
+        let wanted = paths.clone().map(|path| Wanted::new(path, CoverKind::ReadOnly));
+        assert_eq!(covers(&rules, wanted).into_iter().map(|it| it.path).collect::<Vec<_>>(), paths);
+    }
 }

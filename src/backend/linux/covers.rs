@@ -126,10 +126,10 @@ impl Covers {
             CoverKind::Hidden if is_hidden(&place)? => Ok(()),
             CoverKind::Hidden => {
                 let is_folder = type_of(&place)?.is_dir();
-                self.movable.bury(&cover.path);
                 let vault = self.vault()?;
                 let closed = if is_folder { &vault.closed_folder } else { &vault.closed_file };
-                attach(copy(closed, READ_ONLY)?, place)
+                let mount = copy(closed, READ_ONLY)?;
+                self.put(&mount, &cover.path, &place)
             }
             CoverKind::ReadOnly
                 if is_sealed()? && !self.has_writable_under(&cover.path, &place)? =>
@@ -138,12 +138,11 @@ impl Covers {
             }
             // A folder takes along the covers that are in it already.
             CoverKind::ReadOnly if type_of(&place)?.is_dir() => {
-                self.movable.bury(&cover.path);
-                attach(copy(&place, READ_ONLY)?, &place)
+                self.put(&copy(&place, READ_ONLY)?, &cover.path, &place)
             }
             CoverKind::ReadOnly => {
-                self.movable.bury(&cover.path);
-                self.mount_on_itself(&cover.path, &place)
+                let mount = self.copy_of(&cover.path, &place)?;
+                self.put(&mount, &cover.path, &place)
             }
             CoverKind::Pinned if is_mount => Ok(()),
             CoverKind::Pinned if self.vault.is_none() && self.bubblewrap_pinned(&cover.path)? => {
@@ -151,6 +150,10 @@ impl Covers {
             }
             CoverKind::Pinned => self.pin(&cover.path),
         }
+    }
+
+    fn put(&mut self, mount: &OwnedFd, path: &Path, place: &OwnedFd) -> io::Result<()> {
+        attach(mount, place).map(|()| self.movable.follow_cover(path, mount))
     }
 
     fn has_writable_under(&mut self, path: &Path, place: &OwnedFd) -> io::Result<bool> {
@@ -172,7 +175,7 @@ impl Covers {
 
     fn pin(&mut self, path: &Path) -> io::Result<()> {
         match self.in_view(path, View::Pins)? {
-            Some(place) if !describe(&place)?.0 => self.mount_on_itself(path, &place),
+            Some(place) if !describe(&place)?.0 => attach(self.copy_of(path, &place)?, &place),
             _ => Ok(()),
         }
     }
@@ -186,14 +189,14 @@ impl Covers {
         Ok(mount_points()?.iter().any(|point| point.as_os_str() == place))
     }
 
-    fn mount_on_itself(&mut self, path: &Path, place: &OwnedFd) -> io::Result<()> {
+    fn copy_of(&mut self, path: &Path, place: &OwnedFd) -> io::Result<OwnedFd> {
         let has_spare = self
             .grant_of(path)
             .zip(self.vault.as_ref())
             .is_some_and(|(grant, vault)| vault.views.contains_key(&(grant.clone(), View::Spare)));
         let spare = has_spare.then(|| self.in_view(path, View::Spare).ok()).flatten().flatten();
         let spare = spare.filter(|spare| identity(spare) == identity(place));
-        attach(copy(spare.as_ref().unwrap_or(place), READ_ONLY)?, place)
+        copy(spare.as_ref().unwrap_or(place), READ_ONLY)
     }
 
     fn grant_of(&self, path: &Path) -> Option<&PathBuf> {

@@ -107,7 +107,7 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
     covers.movable.note_the_rest(layout)?;
     covers.replace_links(layout)?;
-    rules.allow_mounted(layout)?;
+    rules.allow_mounted(layout, &covers.movable)?;
     rules.allow_streams(&std::mem::take(&mut streams))?;
     let _ = send_rules.send(rules);
 

@@ -16,9 +16,17 @@ pub(super) const INERT: MountAttrFlags = NO_SETUID.union(MountAttrFlags::MOUNT_A
 
 /// Refers to a path without opening it. If the path itself is a link, it refers to the link.
 pub(super) fn locate_at(folder: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+    locate_with(folder, path, ResolveFlags::empty())
+}
+
+pub(super) fn locate_with(
+    folder: impl AsFd,
+    path: &Path,
+    limits: ResolveFlags,
+) -> rustix::io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    rustix::fs::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    rustix::fs::openat2(folder, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | limits)
 }
 
 pub(super) fn locate(path: &Path) -> rustix::io::Result<OwnedFd> {

@@ -46,15 +46,16 @@ impl Movable {
 
     /// None if the path is in no such grant.
     pub(super) fn locate_within(&self, path: &Path) -> Option<rustix::io::Result<OwnedFd>> {
-        Some(match self.above(path)? {
-            (grant, mount) if grant == path => rustix::io::fcntl_dupfd_cloexec(mount, 0),
-            (grant, mount) => locate_at(mount, path.strip_prefix(grant).unwrap_or(path)),
-        })
+        let (grant, mount) = self.above(path)?;
+        Some(locate_in(mount, path.strip_prefix(grant).ok()?))
     }
 
-    /// A cover on this path puts another mount in place of those at and under it.
-    pub(super) fn bury(&mut self, path: &Path) {
-        self.0.retain(|grant, _| !grant.starts_with(path));
+    /// A cover on this path has put `cover` in place of the mounts at and under it.
+    pub(super) fn follow_cover(&mut self, path: &Path, cover: &OwnedFd) {
+        self.0.retain(|grant, mount| match grant.strip_prefix(path) {
+            Ok(inside) => locate_in(cover, inside).map(|new| *mount = new).is_ok(),
+            Err(_) => true,
+        });
     }
 
     /// Once its mount point is removed, a mount takes no more covers, but a command may be in it.
@@ -64,6 +65,14 @@ impl Movable {
             locate(grant).ok().and_then(|place| identity(&place)) != identity(mount)
         };
         grants.into_iter().find(is_away).map_or(Ok(()), |(grant, _)| Err(has_moved(grant)))
+    }
+}
+
+/// The mount may be of one file.
+fn locate_in(mount: &OwnedFd, inside: &Path) -> rustix::io::Result<OwnedFd> {
+    match inside.as_os_str().is_empty() {
+        true => rustix::io::fcntl_dupfd_cloexec(mount, 0),
+        false => locate_at(mount, inside),
     }
 }
 

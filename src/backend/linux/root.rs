@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType, Mode};
+use rustix::fs::{CWD, FileType, Mode, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     MountAttrFlags, MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind,
@@ -14,7 +14,7 @@ use rustix::mount::{
 use super::covers::{Covers, Vault};
 use super::mounts::{
     INERT, NO_SETUID, READ_ONLY, attach, copy, file_system, locate, locate_at, locate_source,
-    write_new,
+    locate_with, write_new,
 };
 use super::movable::Movable;
 use crate::Error;
@@ -87,14 +87,17 @@ impl Root {
             covers.movable.note(layout, grant, mount);
         }
         for link in &layout.links {
-            let made = self.in_parent(&link.path, |parent, name| {
+            let made = self.in_parent(layout, &covers.movable, &link.path, |parent, name| {
                 Ok(rustix::fs::symlinkat(&link.points_to, parent, name).or_else(already_there)?)
             });
             made.step(|| format!("make the link {}", link.path.display()))?;
         }
         let mut over_host_files = Vec::new();
         for file in &layout.generated {
-            if !self.generate(layout, file).step(|| format!("write {}", file.path.display()))? {
+            if !self
+                .generate(layout, &covers.movable, file)
+                .step(|| format!("write {}", file.path.display()))?
+            {
                 over_host_files.push(file);
             }
         }
@@ -130,7 +133,8 @@ impl Root {
             covers.movable.note(layout, grant, mount);
         }
         for file in layout.generated.iter().filter(|it| layout.grant_above(&it.path).is_some()) {
-            root.generate(layout, file).step(|| format!("write {}", file.path.display()))?;
+            root.generate(layout, &covers.movable, file)
+                .step(|| format!("write {}", file.path.display()))?;
             covers.replace(file)?;
         }
         Ok(())
@@ -153,14 +157,21 @@ impl Root {
     }
 
     /// Writes a file into the root. If a grant is in the way, it says `false` instead.
-    fn generate(&self, layout: &Layout, file: &GeneratedFile) -> io::Result<bool> {
+    fn generate(
+        &self,
+        layout: &Layout,
+        movable: &Movable,
+        file: &GeneratedFile,
+    ) -> io::Result<bool> {
         if file.path.parent().is_some_and(|parent| layout.is_hosts(parent)) {
             return Ok(false);
         }
         if layout.grant_above(&file.path).is_some() {
-            return self.make(&file.path, false).map(|_| false);
+            return self.make(layout, movable, &file.path, false).map(|_| false);
         }
-        self.in_parent(&file.path, |parent, name| write_new(parent, name, 0o444, &file.content))?;
+        self.in_parent(layout, movable, &file.path, |parent, name| {
+            write_new(parent, name, 0o444, &file.content)
+        })?;
         Ok(true)
     }
 
@@ -173,41 +184,47 @@ impl Root {
         is_folder: bool,
     ) -> io::Result<OwnedFd> {
         match path.parent().is_some_and(|parent| layout.is_hosts(parent)) {
-            true => Ok(movable.locate_within(path).unwrap_or_else(|| self.locate(path))?),
-            false => self.make(path, is_folder),
+            true => Ok(self.find(movable, path)?),
+            false => self.make(layout, movable, path, is_folder),
         }
     }
 
-    fn locate(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
-        locate_at(&self.tree, path.strip_prefix("/").unwrap_or(path))
+    fn find(&self, movable: &Movable, path: &Path) -> rustix::io::Result<OwnedFd> {
+        let from_the_top = || locate_at(&self.tree, path.strip_prefix("/").unwrap_or(path));
+        movable.locate_within(path).unwrap_or_else(from_the_top)
     }
 
     /// Locates a path, after making it and its parents if need be.
-    fn make(&self, path: &Path, is_folder: bool) -> io::Result<OwnedFd> {
-        match self.locate(path) {
-            Err(Errno::NOENT) => {}
-            found => return Ok(found?),
-        }
-        self.in_parent(path, |parent, name| {
-            let mode = Mode::from_raw_mode(0o755);
-            let made = match is_folder {
-                true => rustix::fs::mkdirat(parent, name, mode),
-                false => rustix::fs::mknodat(parent, name, FileType::RegularFile, mode, 0),
-            };
-            // Another jail of this project may be making the same path in the private home.
-            made.or_else(already_there)?;
-            Ok(locate_at(parent, name)?)
+    fn make(
+        &self,
+        layout: &Layout,
+        movable: &Movable,
+        path: &Path,
+        is_folder: bool,
+    ) -> io::Result<OwnedFd> {
+        self.in_parent(layout, movable, path, |parent, name| {
+            make_in(parent, name, is_folder).and_then(|()| Ok(locate_at(parent, name)?))
         })
     }
 
     fn in_parent<T>(
         &self,
+        layout: &Layout,
+        movable: &Movable,
         path: &Path,
         action: impl FnOnce(&OwnedFd, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        let parent = (parent != Path::new("/")).then(|| self.make(parent, true)).transpose()?;
-        action(parent.as_ref().unwrap_or(&self.tree), Path::new(name))
+        let private = layout.grant_above(parent).map(|grant| &*grant.target);
+        let found = private.map(|it| self.find(movable, it)).transpose()?;
+        let top = found.as_ref().unwrap_or(&self.tree);
+        let inside =
+            parent.strip_prefix(private.unwrap_or("/".as_ref())).map_err(io::Error::other)?;
+        // Another jail could move a grant's mount point into the way.
+        let limits = if private.is_some() { ResolveFlags::NO_XDEV } else { ResolveFlags::empty() };
+        let parent =
+            (!inside.as_os_str().is_empty()).then(|| make_way(top, inside, limits)).transpose()?;
+        action(parent.as_ref().unwrap_or(top), Path::new(name))
     }
 
     /// Makes the vault the namespace's root and the working folder.
@@ -241,6 +258,28 @@ fn add_proc() -> rustix::io::Result<()> {
     let rules = rules.into_iter().flat_map(|it| [it, it | MountFlags::NODIRATIME]);
     let mut attempts = rules.map(|rule| mount("proc", "proc", "proc", inert | rule, None));
     attempts.find(|it| *it != Err(Errno::PERM)).unwrap_or(Err(Errno::PERM))
+}
+
+/// Locates a folder under `top`, after making it and its parents if need be.
+fn make_way(top: &OwnedFd, folder: &Path, limits: ResolveFlags) -> io::Result<OwnedFd> {
+    match locate_with(top, folder, limits) {
+        Err(Errno::NOENT) => {}
+        found => return Ok(found?),
+    }
+    folder.iter().map(Path::new).try_fold(top.try_clone()?, |parent, name| {
+        make_in(&parent, name, true)?;
+        Ok(locate_with(parent, name, limits)?)
+    })
+}
+
+fn make_in(parent: &OwnedFd, name: &Path, is_folder: bool) -> io::Result<()> {
+    let mode = Mode::from_raw_mode(0o755);
+    let made = match is_folder {
+        true => rustix::fs::mkdirat(parent, name, mode),
+        false => rustix::fs::mknodat(parent, name, FileType::RegularFile, mode, 0),
+    };
+    // Another jail of this project may be making the same path in the private home.
+    Ok(made.or_else(already_there)?)
 }
 
 fn add_devices() -> rustix::io::Result<()> {

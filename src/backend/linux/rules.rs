@@ -11,6 +11,7 @@ use landlock::{
 use rustix::fs::OFlags;
 
 use super::mounts::{locate, locate_at};
+use super::movable::Movable;
 use crate::Error;
 use crate::error::Step;
 use crate::layer::Layer;
@@ -80,9 +81,13 @@ impl Rules {
     }
 
     /// Allows a layout that is mounted at `/`.
-    pub(super) fn allow_mounted(&mut self, layout: &Layout) -> Result<(), Error> {
+    pub(super) fn allow_mounted(
+        &mut self,
+        layout: &Layout,
+        movable: &Movable,
+    ) -> Result<(), Error> {
         for grant in &layout.grants {
-            self.allow(&grant.target, rights_of(grant.kind))?;
+            self.allow_found(&grant.target, movable.locate(&grant.target), rights_of(grant.kind))?;
         }
         let is_readable = |folder: &Path| {
             layout.grant_above(folder).is_some_and(|it| rights_of(it.kind).contains(READ))

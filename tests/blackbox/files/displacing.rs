@@ -7,6 +7,7 @@ use crate::rig::{Finish, Project, eventually};
 
 crate::on_namespace_backends!(
     a_worktree_keeps_its_pointer,
+    a_jail_that_moves_mount_points_gets_nothing_made_in_a_root,
     a_writable_root_in_a_read_only_one_stays_writable,
     a_jail_that_moves_mount_points_makes_no_launch_miss_a_cover,
     a_workspace_in_a_read_only_root_cannot_be_moved,
@@ -131,22 +132,35 @@ fn a_jail_that_moves_mount_points_makes_no_launch_miss_a_cover(project: &Project
     project.filesystem(r#"deny_read: ["~/data/root/key"]"#);
     project.write("~/data/root/key", "secret\n");
     project.write("~/data/root/ref/marker", "");
-    let moves = "import ctypes, os
-os.chdir(os.environ['HOME']); exchange = ctypes.CDLL(None).renameat2
-for top in 'data', 'decoy': os.makedirs(top + '/root/ref')
-open('project/started', 'w')
-while not os.path.exists('project/done'): exchange(-100, b'data', -100, b'decoy', 2)";
     let probe = "for _ in 1 2 3 4 5 6; do (cd ~/data/root && test -e ref/marker && echo inside && \
                  { cat key; touch ref/marker && echo written; }); done";
     let flags = ["--rw", "~/data/root", "--ro", "~/data/root/ref", "-c", probe];
-    let seen: String = std::thread::scope(|scope| {
-        let mover = scope.spawn(|| project.run(&["python3", "-c", moves]).outcome());
+    let seen = while_swapping(project, ["data", "decoy"], &flags);
+    assert_eq!(seen.lines().collect::<BTreeSet<_>>(), ["inside"].into());
+    project.unjailed(probe).prints("secret").prints("written");
+}
+
+fn a_jail_that_moves_mount_points_gets_nothing_made_in_a_root(project: &Project) {
+    project.unjailed("mkdir -p ~/data ~/other/inner").ok();
+    let flags = ["--rw", "~/data", "--ro", "~/other/inner", "echo", "started"];
+    assert!(while_swapping(project, ["data", "other"], &flags).contains("started"));
+    assert_eq!(project.unjailed("ls -A ~/data").ok(), "");
+}
+
+/// What many launches print while another jail swaps two folders of the private home.
+fn while_swapping(project: &Project, folders: [&str; 2], arguments: &[&str]) -> String {
+    let swaps = "import ctypes, os, sys
+os.chdir(os.environ['HOME']); exchange = ctypes.CDLL(None).renameat2
+one, other = map(os.fsencode, sys.argv[1:])
+for top in one, other: os.makedirs(top + b'/root/ref')
+open('project/started', 'w')
+while not os.path.exists('project/done'): exchange(-100, one, -100, other, 2)";
+    std::thread::scope(|scope| {
+        let mover = scope.spawn(|| project.run(&["python3", "-c", swaps]).args(folders).outcome());
         eventually("it has started", || project.path("started").exists() || mover.is_finished());
-        let seen = (0..60).map(|_| project.run(&flags).outcome().stdout).collect();
+        let seen = (0..60).map(|_| project.run(arguments).outcome().stdout).collect();
         project.write("done", "");
         mover.join().unwrap().ok();
         seen
-    });
-    assert_eq!(seen.lines().collect::<BTreeSet<_>>(), ["inside"].into());
-    project.unjailed(probe).prints("secret").prints("written");
+    })
 }
