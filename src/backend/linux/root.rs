@@ -202,6 +202,10 @@ impl Root {
         path: &Path,
         is_folder: bool,
     ) -> io::Result<OwnedFd> {
+        match self.find(movable, path) {
+            Err(Errno::NOENT) => {}
+            found => return Ok(found?),
+        }
         self.in_parent(layout, movable, path, |parent, name| {
             make_in(parent, name, is_folder).and_then(|()| Ok(locate_at(parent, name)?))
         })
