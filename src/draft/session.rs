@@ -62,10 +62,8 @@ impl Session {
         match &saved {
             Some(record) => settle::before(&folder, record)?,
             // No command has run, but a launch that was killed may have copied a file.
-            None => hostile::remove_tree(
-                &folder.upper().place("/".as_ref()).components().collect::<PathBuf>(),
-            )
-            .step(|| format!("prepare {}", folder.path.display()))?,
+            None => hostile::remove_tree(&folder.upper_path())
+                .step(|| format!("prepare {}", folder.path.display()))?,
         }
         let (lowers, exposed) = (Vec::new(), Vec::new());
         let mut session = Self {

@@ -124,8 +124,12 @@ impl Folder {
         self.path.join(RECORD)
     }
 
+    pub(super) fn upper_path(&self) -> PathBuf {
+        self.path.join("upper")
+    }
+
     pub(super) fn upper(&self) -> Upper {
-        Upper::new(self.path.join("upper"))
+        Upper::new(self.upper_path())
     }
 
     pub(super) fn refusal(&self, reason: impl Into<String>) -> Error {
@@ -193,7 +197,7 @@ impl Folder {
             self.refusal(format!(
                 "it is damaged, or from another version of vis-jail; its files are in {}, \
                  and `vis-jail draft discard` removes it",
-                self.path.join("upper").display()
+                self.upper_path().display()
             ))
         })
     }

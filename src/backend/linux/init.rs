@@ -108,7 +108,8 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     covers.movable.note_the_rest(layout)?;
     covers.replace_links(layout)?;
     rules.allow_mounted(layout, &covers.movable)?;
-    rules.allow_streams(&std::mem::take(&mut streams))?;
+    rules.allow_streams(&streams)?;
+    drop(streams);
     let _ = send_rules.send(rules);
 
     let mut doorway = from_other_thread(&progress)??;

@@ -118,16 +118,9 @@ impl Root {
             let Some(name) = waiting_name(layout, grant) else { continue };
             let mount = || {
                 let tree = copy(locate_at(&root.beneath, &name)?, MountAttrFlags::empty())?;
-                attach(
-                    &tree,
-                    root.mount_point(
-                        layout,
-                        &covers.movable,
-                        &grant.target,
-                        type_of(&tree)?.is_dir(),
-                    )?,
-                )
-                .map(|()| tree)
+                let is_folder = type_of(&tree)?.is_dir();
+                let place = root.mount_point(layout, &covers.movable, &grant.target, is_folder)?;
+                attach(&tree, place).map(|()| tree)
             };
             let mount = mount().step(|| format!("mount {}", grant.target.display()))?;
             covers.movable.note(layout, grant, mount);
