@@ -1,6 +1,6 @@
 //! Follows a path one name at a time, and remembers every link on the way.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -54,11 +54,15 @@ impl Trail {
     }
 }
 
-/// Keeps the folders that it has seen or missed, so that most paths cost one system call or none.
+/// Keeps what it has seen or missed, so that most paths cost one system call or none.
 #[derive(Default)]
-pub(crate) struct Resolver {
-    folders: HashSet<OsString>,
-    missing: HashSet<OsString>,
+pub(crate) struct Resolver(HashMap<OsString, Seen>);
+
+#[derive(Clone)]
+enum Seen {
+    Nothing,
+    Link(PathBuf),
+    Other(FileType),
 }
 
 impl Resolver {
@@ -66,7 +70,7 @@ impl Resolver {
         let kind = Some(FileType::Directory);
         let mut trail = Trail { real: "/".into(), links: Vec::new(), kind, blocked_at: None };
         // Starting from the nearest known folder spares hashing each one above it.
-        let known = path.ancestors().find(|above| self.folders.contains(above.as_os_str()));
+        let known = path.ancestors().find(|above| self.is_folder(above));
         let rest = known.and_then(|known| path.strip_prefix(known).ok()).unwrap_or(path);
         trail.real.extend(known);
         self.continue_along(&mut trail, rest);
@@ -92,13 +96,13 @@ impl Resolver {
                     // Back from a missing name, what follows may exist, and may be a link.
                     let is_back = trail.is_folder()
                         || trail.real.parent().is_none()
-                        || self.folders.contains(trail.real.as_os_str());
+                        || self.is_folder(&trail.real);
                     trail.kind = is_back.then_some(FileType::Directory);
                 }
                 Component::Normal(name) => {
                     trail.real.push(name);
                     trail.kind = trail.kind.filter(|_| trail.is_folder());
-                    if trail.kind.is_some() && !self.folders.contains(trail.real.as_os_str()) {
+                    if trail.kind.is_some() {
                         self.look(trail);
                     }
                 }
@@ -107,30 +111,37 @@ impl Resolver {
         }
     }
 
+    fn is_folder(&self, path: &Path) -> bool {
+        matches!(self.0.get(path.as_os_str()), Some(Seen::Other(FileType::Directory)))
+    }
+
     fn look(&mut self, trail: &mut Trail) {
-        if self.missing.contains(trail.real.as_os_str()) {
-            trail.kind = None;
-            return;
-        }
-        let found = rustix::fs::lstat(&trail.real);
-        trail.kind = found.as_ref().ok().map(kind_of);
-        if matches!(found, Err(Errno::NOENT)) {
-            self.missing.insert(trail.real.clone().into());
-        } else if matches!(found, Err(Errno::ACCESS)) {
-            trail.blocked_at = trail.real.parent().map(Path::to_owned);
-        } else if trail.is_folder() {
-            self.folders.insert(trail.real.clone().into());
-        } else if trail.kind == Some(FileType::Symlink) {
-            trail.kind = None;
-            if trail.links.len() < MOST_LINKS
-                && let Ok(points_to) = trail.real.read_link()
-            {
+        trail.kind = None;
+        match self.see(&trail.real) {
+            Ok(Seen::Other(kind)) => trail.kind = Some(kind),
+            Ok(Seen::Link(points_to)) if trail.links.len() < MOST_LINKS => {
                 trail.links.push(Link { path: trail.real.clone(), points_to: points_to.clone() });
                 trail.real.pop();
                 trail.kind = Some(FileType::Directory);
                 self.continue_along(trail, &points_to);
             }
+            Err(Errno::ACCESS) => trail.blocked_at = trail.real.parent().map(Path::to_owned),
+            _ => {}
         }
+    }
+
+    fn see(&mut self, path: &Path) -> rustix::io::Result<Seen> {
+        if let Some(seen) = self.0.get(path.as_os_str()) {
+            return Ok(seen.clone());
+        }
+        let seen = match rustix::fs::lstat(path).as_ref().map(kind_of) {
+            Ok(FileType::Symlink) => path.read_link().map_or(Seen::Nothing, Seen::Link),
+            Ok(kind) => Seen::Other(kind),
+            Err(&Errno::NOENT) => Seen::Nothing,
+            Err(errno) => return Err(*errno),
+        };
+        self.0.insert(path.into(), seen.clone());
+        Ok(seen)
     }
 }
 

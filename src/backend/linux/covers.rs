@@ -5,10 +5,12 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
-use super::mounts::{INERT, READ_ONLY, attach, copy, file_system, locate, locate_at, write_new};
+use super::mounts::{
+    INERT, READ_ONLY, attach, copy, copy_at, file_system, locate, locate_at, write_new,
+};
 use super::movable::Movable;
 use super::upkeep::Upkeep;
 use crate::Error;
@@ -18,7 +20,6 @@ use crate::host::hostile::has_gone;
 use crate::host::mounts::mount_points;
 use crate::layer::Layer;
 use crate::plan::layout::{Cover, CoverKind, GeneratedFile, GrantKind, Layout};
-use crate::sys::files::type_of;
 
 pub(super) struct Covers {
     /// Where the writable grants are mounted.
@@ -100,7 +101,7 @@ impl Covers {
         let replaced = self.vault().and_then(|vault| {
             let name = vault.new_name();
             write_new(&vault.top, &name, 0o444, &file.content)?;
-            attach(copy(locate_at(&vault.top, &name)?, READ_ONLY)?, locate(&file.path)?)?;
+            attach(copy_at(&vault.top, &name, READ_ONLY)?, locate(&file.path)?)?;
             Ok(name)
         });
         let name = replaced.step(|| format!("replace {}", file.path.display()))?;
@@ -120,24 +121,24 @@ impl Covers {
 
     fn cover(&mut self, cover: &Cover) -> io::Result<()> {
         let place = self.movable.locate(&cover.path)?;
-        let (is_mount, _) = describe(&place)?;
+        let (is_mount, mode) = describe(&place)?;
+        let is_folder = FileType::from_raw_mode(mode).is_dir();
         let is_sealed = || io::Result::Ok(is_mount && is_read_only(&place)?);
         match cover.kind {
-            CoverKind::Hidden if is_hidden(&place)? => Ok(()),
+            CoverKind::Hidden if is_mount && is_hidden(&place)? => Ok(()),
             CoverKind::Hidden => {
-                let is_folder = type_of(&place)?.is_dir();
                 let vault = self.vault()?;
                 let closed = if is_folder { &vault.closed_folder } else { &vault.closed_file };
                 let mount = copy(closed, READ_ONLY)?;
                 self.put(&mount, &cover.path, &place)
             }
             CoverKind::ReadOnly
-                if is_sealed()? && !self.has_writable_under(&cover.path, &place)? =>
+                if is_sealed()? && !self.has_writable_under(&cover.path, is_folder)? =>
             {
                 Ok(())
             }
             // A folder takes along the covers that are in it already.
-            CoverKind::ReadOnly if type_of(&place)?.is_dir() => {
+            CoverKind::ReadOnly if is_folder => {
                 self.put(&copy(&place, READ_ONLY)?, &cover.path, &place)
             }
             CoverKind::ReadOnly => {
@@ -156,13 +157,13 @@ impl Covers {
         attach(mount, place).map(|()| self.movable.follow_cover(path, mount))
     }
 
-    fn has_writable_under(&mut self, path: &Path, place: &OwnedFd) -> io::Result<bool> {
+    fn has_writable_under(&mut self, path: &Path, is_folder: bool) -> io::Result<bool> {
         if self.read_only.contains(path) {
             return Ok(false);
         }
         let is_under = |inner: &PathBuf| inner != path && inner.starts_with(path);
         // With no vault it is bubblewrap's cover, which took the host's mounts along.
-        if self.vault.is_none() || !type_of(place)?.is_dir() {
+        if self.vault.is_none() || !is_folder {
             return Ok(self.writable.iter().any(is_under));
         }
         let is_writable =
@@ -266,13 +267,15 @@ pub(super) fn identity(file: &OwnedFd) -> Option<(u64, u64)> {
 }
 
 pub(super) fn is_hidden(place: &OwnedFd) -> io::Result<bool> {
-    Ok(describe(place)? == (true, 0) && is_read_only(place)?)
+    let (is_mount, mode) = describe(place)?;
+    Ok(is_mount && mode & 0o777 == 0 && is_read_only(place)?)
 }
 
-/// Whether it is the root of a mount, and its permission bits.
-pub(super) fn describe(file: impl AsFd) -> io::Result<(bool, u16)> {
-    let status = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MODE)?;
-    Ok((status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT), status.stx_mode & 0o777))
+/// Whether it is the root of a mount, and its type and mode.
+pub(super) fn describe(file: impl AsFd) -> io::Result<(bool, u32)> {
+    let status =
+        rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::MODE)?;
+    Ok((status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT), status.stx_mode.into()))
 }
 
 fn is_read_only(file: impl AsFd) -> io::Result<bool> {

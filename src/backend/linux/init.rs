@@ -103,11 +103,14 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     // It names the user's kernel keys, which no namespace keeps apart.
     let keys = vault.as_ref().map(|_| Cover { path: "/proc/keys".into(), kind: CoverKind::Hidden });
     let mut covers = Covers::new(layout, vault);
-    let host = root.map(|root| root.enter(layout, &mut covers)).transpose()?;
+    let host = root.map(|root| root.enter(layout, &mut covers, &mut rules)).transpose()?;
     waiting.map(|room| Root::complete(room, layout, &mut covers)).transpose()?;
-    covers.movable.note_the_rest(layout)?;
+    if builder == Builder::Bubblewrap {
+        covers.movable.note_the_rest(layout)?;
+        rules.allow_grants(layout, &covers.movable)?;
+    }
     covers.replace_links(layout)?;
-    rules.allow_mounted(layout, &covers.movable)?;
+    rules.allow_generated(layout)?;
     rules.allow_streams(&streams)?;
     drop(streams);
     let _ = send_rules.send(rules);

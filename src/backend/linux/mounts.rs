@@ -61,11 +61,20 @@ pub(super) fn file_system(
 
 /// An unattached copy of a file or folder and the mounts under it, with more attributes.
 pub(super) fn copy(source: impl AsFd, attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    copy_at(source, Path::new(""), attributes)
+}
+
+/// The same for a name in a folder that no jail can write.
+pub(super) fn copy_at(
+    folder: impl AsFd,
+    name: &Path,
+    attributes: MountAttrFlags,
+) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_RECURSIVE;
-    let tree = rustix::mount::open_tree(source, "", flags)?;
+    let tree = rustix::mount::open_tree(folder, name, flags)?;
     if !attributes.is_empty() {
         crate::sys::namespace::restrict_mount(&tree, attributes, true)?;
     }

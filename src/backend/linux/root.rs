@@ -17,6 +17,7 @@ use super::mounts::{
     locate_with, write_new,
 };
 use super::movable::Movable;
+use super::rules::{Rules, rights_of};
 use crate::Error;
 use crate::backend::bwrap_arguments::waiting_name;
 use crate::error::Step;
@@ -77,12 +78,18 @@ impl Root {
     }
 
     /// Adds the layout, and makes the result the root.
-    pub(super) fn enter(self, layout: &Layout, covers: &mut Covers) -> Result<Host, Error> {
+    pub(super) fn enter(
+        self,
+        layout: &Layout,
+        covers: &mut Covers,
+        rules: &mut Rules,
+    ) -> Result<Host, Error> {
         mount_change(".", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .step(|| "cut the jail's mounts off from the host's")?;
         for grant in &layout.grants {
             let mount = self
                 .grant(layout, &covers.movable, grant)
+                .and_then(|mount| rules.allow_file(&mount, rights_of(grant.kind)).map(|()| mount))
                 .step(|| format!("mount {}", grant.target.display()))?;
             covers.movable.note(layout, grant, mount);
         }

@@ -80,15 +80,14 @@ impl Rules {
         Ok(rules)
     }
 
-    /// Allows a layout that is mounted at `/`.
-    pub(super) fn allow_mounted(
-        &mut self,
-        layout: &Layout,
-        movable: &Movable,
-    ) -> Result<(), Error> {
-        for grant in &layout.grants {
-            self.allow_found(&grant.target, movable.locate(&grant.target), rights_of(grant.kind))?;
-        }
+    /// Allows the grants of a layout that is mounted at `/`.
+    pub(super) fn allow_grants(&mut self, layout: &Layout, movable: &Movable) -> Result<(), Error> {
+        layout.grants.iter().try_for_each(|grant| {
+            self.allow_found(&grant.target, movable.locate(&grant.target), rights_of(grant.kind))
+        })
+    }
+
+    pub(super) fn allow_generated(&mut self, layout: &Layout) -> Result<(), Error> {
         let is_readable = |folder: &Path| {
             layout.grant_above(folder).is_some_and(|it| rights_of(it.kind).contains(READ))
         };

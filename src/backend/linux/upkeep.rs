@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use super::covers::describe;
-use super::mounts::{READ_ONLY, attach, copy, locate, locate_at};
+use super::mounts::{READ_ONLY, attach, copy_at, locate};
 
 /// A path that is missing may be back at once, or never.
 const FIRST_WAIT: i64 = 1_000_000;
@@ -60,7 +60,7 @@ impl Upkeep {
         let place = locate(path)?;
         match describe(&place)? {
             (true, _) => Ok(()),
-            _ => attach(copy(locate_at(&self.vault, name)?, READ_ONLY)?, place),
+            _ => attach(copy_at(&self.vault, name, READ_ONLY)?, place),
         }
     }
 }
