@@ -16,6 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::DumpableBehavior;
@@ -133,8 +134,18 @@ fn build(builder: Builder, launcher: &Arc<Channel>) -> Result<Covers, Error> {
     let namespaces = [own_mounts.as_fd(), doorway[1].as_fd()];
     let doorway: Vec<_> = doorway.iter().map(AsFd::as_fd).chain(namespaces).collect();
     launcher.send_with(&Answer::Ok(()), &doorway).step(|| "answer the launcher")?;
+    if hangs_up_soon(launcher) {
+        exit_now(0);
+    }
     host.map(Host::detach).transpose().step(|| "detach the host's files")?;
     Ok(covers)
+}
+
+/// What is left to do would compete with the first command's start, and a short one never needs it.
+fn hangs_up_soon(launcher: &Channel) -> bool {
+    let mut launcher = [PollFd::new(launcher, PollFlags::IN | PollFlags::RDHUP)];
+    let _ = poll(&mut launcher, Some(&Timespec { tv_sec: 0, tv_nsec: 5_000_000 }));
+    launcher[0].revents().contains(PollFlags::RDHUP)
 }
 
 /// A mount that the host makes later must not turn up, writable, inside a grant. But making the

@@ -247,7 +247,7 @@ impl Root {
 }
 
 impl Host {
-    /// This waits for the kernel, so it is done while the first command starts.
+    /// This waits for the kernel, so it is done once the first command has started.
     pub(super) fn detach(self) -> io::Result<()> {
         let path = format!("/proc/self/fd/{}/{HOST}", self.0.as_raw_fd());
         Ok(rustix::mount::unmount(path, UnmountFlags::DETACH)?)

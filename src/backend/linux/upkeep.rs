@@ -29,8 +29,8 @@ pub(super) struct Upkeep {
 
 impl Upkeep {
     pub(super) fn new(vault: OwnedFd, files: Vec<(PathBuf, PathBuf)>) -> Option<Self> {
-        // One may have fallen off already. A command that ends at once does not wait for the look.
-        let wait = 10 * FIRST_WAIT;
+        // One may have fallen off already.
+        let wait = FIRST_WAIT;
         Some(Self { mounts: File::open("/proc/self/mounts").ok()?, vault, files, wait })
     }
 
