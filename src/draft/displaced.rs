@@ -62,7 +62,13 @@ impl<'a> Displaced<'a> {
         }
         // A move changes the folder and the one that takes it in. So does ordinary work in both.
         let moved_by = host.changed.min(parent_changed);
-        // A run builds on the folder that it found, unless the draft hid that from it.
+        // Between runs there is no census. A name that comes or goes moves both times, a move one.
+        let is_from_between =
+            self.draft_began < host.changed && host.changed <= self.census.began();
+        if is_from_between && moved_by > self.draft_began && host.changed != host.modified {
+            return true;
+        }
+        // Otherwise a run builds on the folder that it found, unless the draft hid that.
         let was_found = pair.is_two_folders() && !pair.is_cut_off;
         let since = if was_found { self.census.began() } else { self.draft_began };
         moved_by > since

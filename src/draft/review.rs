@@ -117,13 +117,13 @@ impl Review {
                     || self.upper.held(it) == Held::Deleted
                     || folder.bases().is_ok_and(|bases| bases.contains_key(it.as_os_str()))
             };
-            let spellings = [written, real];
-            let Some(path) = spellings.iter().find(|it| !under(it).is_empty()) else {
-                if spellings.iter().any(|it| is_held(it)) {
-                    continue;
-                }
+            let is_known = |it: &PathBuf| !under(it).is_empty() || is_held(it);
+            let Some(path) = &[written, real].into_iter().find(is_known) else {
                 return Err(folder.refusal(format!("it has no change at {}", given.display())));
             };
+            if under(path).is_empty() {
+                continue;
+            }
             selected.extend(under(path));
             let is_new_folder = |at: &usize| {
                 let pair = &self.details[*at].pair;

@@ -224,6 +224,16 @@ fn a_folder_that_the_draft_makes_again_or_changes_is_not_dropped() {
 }
 
 #[test]
+fn a_folder_that_is_swapped_before_the_draft_touches_it_is_a_conflict() {
+    for later in ["echo draft >a/file", "rm -r a; mkdir a"] {
+        let project = work_beside("touch other", "true", "true", End::Clean);
+        project.unjailed("mv a gone; mv b a; sleep 0.02").ok();
+        drafted(&project, later).ok();
+        assert_conflicts(&project, &["apply", "d"], later);
+    }
+}
+
+#[test]
 fn a_swapped_folder_keeps_its_mode() {
     let project = Project::new();
     project.unjailed("mkdir -p a/in b/in; chmod 700 b/in; sleep 0.02").ok();

@@ -141,3 +141,13 @@ fn a_forced_apply_that_fails_leaves_the_conflict() {
     draft(&project, &["apply", "d"]).exits(1).says("conflict");
     assert_eq!(project.read("file"), "user\n");
 }
+
+#[test]
+fn naming_a_link_that_has_landed_selects_nothing_behind_it() {
+    let project = Project::new();
+    project.write("src/x", "old");
+    drafted(&project, "ln -s src current; echo new >src/x").ok();
+    project.unjailed("ln -s src current").ok();
+    draft(&project, &["apply", "d", "current"]).ok();
+    assert_eq!(project.read("src/x"), "old");
+}
