@@ -50,7 +50,15 @@ impl NetworkPolicy {
         }
         let mut problems = Vec::new();
         for rule in self.rules.iter().filter(|rule| rule.value.limits_requests()) {
-            if let Some(excluded) = self.exclusion_of(&rule.value.host) {
+            // A connection to this machine need not show which of its names it is for.
+            let host = &rule.value.host;
+            let is_the_same_machine = |excluded: &&Sourced<HostPattern>| {
+                host.hosts.is_loopback()
+                    && excluded.value.hosts.is_loopback()
+                    && host.port.zip(excluded.value.port).is_none_or(|(one, other)| one == other)
+            };
+            let same_machine = || self.exclude_domains.iter().find(is_the_same_machine);
+            if let Some(excluded) = self.exclusion_of(host).or_else(same_machine) {
                 let message = format!(
                     "the rule for {} limits requests, but exclude_domains ({}) keeps them from \
                      being read; remove one of the two",

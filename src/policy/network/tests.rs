@@ -280,6 +280,10 @@ fn a_hostile_path_is_matched_quickly() {
 #[test]
 fn contradictions_are_problems() {
     assert_eq!(policy("rule=x.a.com;ro exclude=a.com").problems().len(), 1);
+    for excluded in ["127.0.0.1", "[::1]:8080", "pinned.localhost"] {
+        assert_eq!(policy(&format!("rule=localhost;ro exclude={excluded}")).problems().len(), 1);
+    }
+    assert_eq!(policy("rule=localhost:80;ro exclude=127.0.0.1:443").problems(), []);
     assert_eq!(policy("inbound=80 host=80").problems().len(), 1);
     assert_eq!(policy("rule=a.localhost;ro rule=bb.localhost;full").problems().len(), 1);
     assert_eq!(policy("rule=localhost;ro rule=127.0.0.1:80;full").problems().len(), 1);
