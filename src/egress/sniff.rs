@@ -45,8 +45,10 @@ pub(super) fn sniff(bytes: &[u8], patient: bool) -> Opening {
 fn request_line(bytes: &[u8], patient: bool) -> Opening {
     let mut request = httparse::Request::new(&mut []);
     let parsed = request.parse(bytes);
-    // Anything but a path is meant for a proxy behind the tunnel.
-    let for_origin = patient || request.path.is_some_and(|path| path.starts_with('/'));
+    // Anything but a path is meant for a proxy behind the tunnel, and no CONNECT is for a site.
+    let is_for_a_site =
+        request.path.is_some_and(|path| path.starts_with('/')) && request.method != Some("CONNECT");
+    let for_origin = patient || is_for_a_site;
     match (request.version, parsed) {
         (Some(_), _) if for_origin => Opening::Http1,
         (None, Ok(_)) if patient && bytes.len() > MAX_HEAD => Opening::Http1,

@@ -113,7 +113,8 @@ impl Session {
         };
         let passes = match self.gate.inspects(&origin.target) {
             true => is("websocket", &protocol) && head.method == Method::GET,
-            false => !is("h2c", &protocol),
+            // A tunnel would pass HTTP/2 on unread anyway.
+            false => self.origin.is_some() || !is("h2c", &protocol),
         };
         let client = head.extensions.remove::<OnUpgrade>().filter(|_| passes)?;
         headers::set_upgrade(&mut head.headers, protocol);

@@ -228,3 +228,31 @@ s.recv(9999); s.sendall(bytes(3_000_000)); os._exit(0)
     eventually("every connection has ended", || counts().len() == 6);
     assert_eq!(counts(), ["got 3000000"; 6]);
 }
+
+crate::on_every_backend!(protocols_that_begin_as_http_pass);
+
+/// As BuildKit and Go's `net/rpc` begin.
+fn protocols_that_begin_as_http_pass(project: &Project) {
+    let server = crate::hosts::Server::start(
+        r#"python3 -c '
+import os, socket
+server = socket.create_server(("", int(os.environ["PORT"])))
+while True:
+    with server.accept()[0] as client:
+        head = client.recv(999).lower()
+        if b"upgrade: h2c" in head or head.startswith(b"connect /"):
+            client.send(b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n")
+            client.send(client.recv(99))'"#,
+    );
+    network(project, "allowed_domains: [allowed.test]");
+    let program = format!(
+        r#"import socket
+upgrade = b"POST /grpc HTTP/1.1\r\nHost: allowed.test\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n"
+for head in upgrade, b"CONNECT /_goRPC_ HTTP/1.0\n\n":
+    with socket.create_connection(("allowed.test", {}), 20) as stream:
+        stream.send(head); status = stream.recv(999).split()[1]
+        stream.send(b"raw"); print(status.decode(), stream.recv(99).decode())"#,
+        server.port
+    );
+    assert_eq!(project.jailed(&python(project, &program)).ok(), "101 raw\n101 raw");
+}
