@@ -101,7 +101,7 @@ impl<'a> Notes<'a> {
     }
 
     /// Removes what no command wrote, which would hide what the host does next. Says if it did.
-    fn tidy(&self, upper: &Upper, pair: &Pair) -> bool {
+    fn tidy(&mut self, upper: &Upper, pair: &Pair) -> bool {
         let (record, place) = (self.record, upper.place(&pair.path));
         let is_a_root = || record.layers.iter().any(|layer| *layer == pair.path);
         let is_a_copy = || {
@@ -114,6 +114,8 @@ impl<'a> Notes<'a> {
         let is_idle =
             pair.draft.is_some_and(Node::is_placeholder) || !pair.is_cut_off && is_a_copy();
         if is_idle {
+            let known = self.bases.get(pair.path.as_os_str()).copied();
+            self.note(pair, self.common_ground(upper, pair, known));
             drop(disk::remove(&place, false));
         }
         is_idle
@@ -138,12 +140,14 @@ impl<'a> Notes<'a> {
             None => None,
         };
         let known = self.bases.get(pair.path.as_os_str()).copied();
-        let base = self.common_ground(upper, pair, known).or(known).or(base);
-        if let Some(base) = base.filter(|_| base != known) {
-            self.bases.insert(pair.path.clone().into(), base);
-            self.has_news = true;
-        }
+        self.note(pair, self.common_ground(upper, pair, known).or(known).or(base));
         pair.is_two_folders() || is_displaced && pair.host.is_none()
+    }
+
+    fn note(&mut self, pair: &Pair, base: Option<Base>) {
+        if let Some(base) = base {
+            self.has_news |= self.bases.insert(pair.path.clone().into(), base) != Some(base);
+        }
     }
 
     /// The host's version, if it is new and the draft's is the same, as after a killed apply.

@@ -151,3 +151,15 @@ fn naming_a_link_that_has_landed_selects_nothing_behind_it() {
     draft(&project, &["apply", "d", "current"]).ok();
     assert_eq!(project.read("src/x"), "old");
 }
+
+#[test]
+fn a_file_root_that_has_landed_can_be_built_on() {
+    let project = Project::new();
+    let notes = project.write("~/notes", "old");
+    let flags = ["--draft", "d", "--rw", notes.to_str().unwrap()];
+    project.jailed_with(&flags, "echo new >~/notes").ok();
+    project.unjailed("sleep 0.02; echo new >~/t; mv ~/t ~/notes").ok();
+    project.jailed_with(&flags, "echo newer >~/notes").ok();
+    draft(&project, &["apply", "d", "--rw", flags[3]]).ok();
+    assert_eq!(project.read(&notes), "newer\n");
+}
