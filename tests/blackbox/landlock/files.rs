@@ -308,3 +308,12 @@ fn a_nameless_temp_file_can_be_made() {
     let project = project();
     project.jailed(&python(&project, "assert libc.tmpfile()")).ok();
 }
+
+#[test]
+fn moving_a_file_out_of_shared_memory_does_not_lose_it() {
+    let project = project();
+    let name = format!("/dev/shm/moved{}-{}", std::process::id(), crate::hosts::unique());
+    let script = format!("echo data >{name}; mv {name} out || cp {name} out; cat out");
+    assert_eq!(project.jailed(&script).ok(), "data");
+    assert_eq!(project.read("out"), "data\n");
+}

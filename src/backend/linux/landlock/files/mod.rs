@@ -69,7 +69,13 @@ impl Files {
             New::Folder { mode } => {
                 rustix::fs::mkdirat(folder, name, creation_mode(caller, mode & 0o1777)?)
             }
-            New::Link => rustix::fs::symlinkat(caller.text(0)?, folder, name),
+            New::Link => {
+                let target = caller.text(0)?;
+                if self.shared_memory.as_ref().is_some_and(|it| it.is_signposted(target.as_ref())) {
+                    return Err(Errno::PERM);
+                }
+                rustix::fs::symlinkat(target, folder, name)
+            }
             New::Node { mode } => {
                 let kind = match mode & libc::S_IFMT {
                     0 | libc::S_IFREG => FileType::RegularFile,

@@ -44,6 +44,11 @@ impl SharedMemory {
         path.starts_with(&self.own)
     }
 
+    /// `mv` takes a file for its signpost. It would copy the link, and then remove the file.
+    pub(super) fn is_signposted(&self, target: &Path) -> bool {
+        target.parent() == Some(&self.own)
+    }
+
     pub(super) fn divert(&self, entry: Entry) -> rustix::io::Result<Entry> {
         let is_hosts =
             entry.path.parent() == Some(&self.hosts) && !self.granted.contains(&entry.path);
