@@ -107,6 +107,8 @@ impl Session {
 
     /// Strips this hop's headers, and keeps an upgrade unless it would carry requests unseen.
     fn take_upgrade(&self, origin: &Origin, head: &mut Parts) -> Option<OnUpgrade> {
+        // An upgrade that needs this header is one that the client can do without.
+        let has_settings = head.headers.contains_key("http2-settings");
         let protocol = headers::strip_hop(&mut head.headers)?;
         let is = |name: &str, value: &HeaderValue| {
             value.as_bytes().eq_ignore_ascii_case(name.as_bytes())
@@ -114,7 +116,7 @@ impl Session {
         let passes = match self.gate.inspects(&origin.target) {
             true => is("websocket", &protocol) && head.method == Method::GET,
             // A tunnel would pass HTTP/2 on unread anyway.
-            false => self.origin.is_some() || !is("h2c", &protocol),
+            false => self.origin.is_some() && !has_settings || !is("h2c", &protocol),
         };
         let client = head.extensions.remove::<OnUpgrade>().filter(|_| passes)?;
         headers::set_upgrade(&mut head.headers, protocol);

@@ -12,6 +12,7 @@ mod verdict;
 mod widen;
 
 use std::collections::HashSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 pub use host::{Host, Target};
 pub use pattern::HostPattern;
@@ -48,13 +49,16 @@ impl NetworkPolicy {
             let message = "the rules and exclude_domains are too many to compare".into();
             return vec![Sourced::new(message, excess.origin.clone())];
         }
+        const LOOPBACKS: [IpAddr; 2] =
+            [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
         let mut problems = Vec::new();
         for rule in self.rules.iter().filter(|rule| rule.value.limits_requests()) {
             // A connection to this machine need not show which of its names it is for.
             let host = &rule.value.host;
             let is_the_same_machine = |excluded: &&Sourced<HostPattern>| {
                 host.hosts.is_loopback()
-                    && excluded.value.hosts.is_loopback()
+                    && (excluded.value.hosts.is_loopback()
+                        || LOOPBACKS.iter().any(|&it| excluded.value.hosts.contains(&it.into())))
                     && host.port.zip(excluded.value.port).is_none_or(|(one, other)| one == other)
             };
             let same_machine = || self.exclude_domains.iter().find(is_the_same_machine);

@@ -280,7 +280,7 @@ fn a_hostile_path_is_matched_quickly() {
 #[test]
 fn contradictions_are_problems() {
     assert_eq!(policy("rule=x.a.com;ro exclude=a.com").problems().len(), 1);
-    for excluded in ["127.0.0.1", "[::1]:8080", "pinned.localhost"] {
+    for excluded in ["127.0.0.1", "[::1]:8080", "pinned.localhost", "0.0.0.0/0", "::/0"] {
         assert_eq!(policy(&format!("rule=localhost;ro exclude={excluded}")).problems().len(), 1);
     }
     assert_eq!(policy("rule=localhost:80;ro exclude=127.0.0.1:443").problems(), []);

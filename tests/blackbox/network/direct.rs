@@ -255,4 +255,6 @@ for head in upgrade, b"CONNECT /_goRPC_ HTTP/1.0\n\n":
         server.port
     );
     assert_eq!(project.jailed(&python(project, &program)).ok(), "101 raw\n101 raw");
+    let optional = "curl -fsS --noproxy '*' --http2 http://allowed.test/upgrade-headers";
+    assert_eq!(project.jailed(optional).ok(), "[]");
 }
