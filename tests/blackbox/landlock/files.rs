@@ -313,7 +313,13 @@ fn a_nameless_temp_file_can_be_made() {
 fn moving_a_file_out_of_shared_memory_does_not_lose_it() {
     let project = project();
     let name = format!("/dev/shm/moved{}-{}", std::process::id(), crate::hosts::unique());
-    let script = format!("echo data >{name}; mv {name} out || cp {name} out; cat out");
-    assert_eq!(project.jailed(&script).ok(), "data");
-    assert_eq!(project.read("out"), "data\n");
+    project.write("out", "old");
+    let script = format!(
+        "echo data >{name} && chmod 750 {name} && cp -a {name} copy && mv {name} out && test ! -e {name}"
+    );
+    project.jailed(&script).ok();
+    assert_eq!(project.unjailed("cat copy out; stat -c %a out").ok(), "data\ndata\n750");
+    let folder =
+        format!("mkdir {name}; echo kept >{name}/file; mv {name} folder || cat {name}/file");
+    assert_eq!(project.jailed(&folder).ok(), "kept");
 }

@@ -70,11 +70,13 @@ impl Files {
                 rustix::fs::mkdirat(folder, name, creation_mode(caller, mode & 0o1777)?)
             }
             New::Link => {
-                let target = caller.text(0)?;
-                if self.shared_memory.as_ref().is_some_and(|it| it.is_signposted(target.as_ref())) {
-                    return Err(Errno::PERM);
+                let target = PathBuf::from(caller.text(0)?);
+                match self.shared_memory.as_ref().filter(|it| it.is_signposted(&target)) {
+                    None => rustix::fs::symlinkat(target, folder, name),
+                    Some(_) if !self.permits(Change::MakeFile, &entry) => Err(Errno::ACCESS),
+                    Some(own) => (own.copy_out(&target, &entry))
+                        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO)),
                 }
-                rustix::fs::symlinkat(target, folder, name)
             }
             New::Node { mode } => {
                 let kind = match mode & libc::S_IFMT {
