@@ -37,7 +37,12 @@ pub(super) fn add_trust(
     let homes = path_home.into_iter().chain(launcher.variable("JAVA_HOME").map(PathBuf::from));
     let store_of = |home: PathBuf| {
         let places = ["lib/security/cacerts", "jre/lib/security/cacerts"].into_iter();
-        places.map(|place| home.join(place)).find_map(|store| store.canonicalize().ok())
+        let home = home.canonicalize().ok()?;
+        // A link that a jail has planted must not choose which file is replaced.
+        let real = |store: PathBuf| {
+            store.canonicalize().ok().filter(|it| *it == store || !plan.can_write(&store))
+        };
+        places.map(|place| home.join(place)).find_map(real)
     };
     let stores: BTreeSet<_> =
         homes.filter_map(store_of).filter(|store| plan.can_read(store)).collect();
