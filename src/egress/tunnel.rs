@@ -87,7 +87,7 @@ impl Tunnel {
             drop(sending);
             let departure = Departure::of(&client);
             let served = session.serve_over(ReadAhead::new(client, early), upstream);
-            return Box::pin(departure.ends(served)).await.unwrap_or(Ok(()));
+            return Box::pin(departure.ends(&session, served)).await.unwrap_or(Ok(()));
         }
         upstream.write_all(&early).await?;
         drop(early);
@@ -102,8 +102,10 @@ impl Tunnel {
         sending: Sending,
     ) -> io::Result<()> {
         let opening = in_time(read_opening(&mut client, &mut early, true)).await;
-        // A client that leaves without a word, as a port check does, is not worth a report.
-        if early.is_empty() {
+        // A port check, or a browser's spare connection, is not worth a report. A client that waits
+        // for the server to speak first, as MySQL's does, is.
+        let has_waited = opening.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut);
+        if early.is_empty() && (!has_waited || matches!(self.target.port, 80 | 443)) {
             return Ok(());
         }
         let opening = opening.unwrap_or(Opening::Other);
@@ -137,7 +139,7 @@ impl Tunnel {
             Opening::Http1 => {
                 let departure = Departure::of(&client);
                 let served = session.serve(ReadAhead::new(client, early), Version::One);
-                departure.ends(served).await.unwrap_or(true)
+                departure.ends(&session, served).await.unwrap_or(true)
             }
             Opening::Http2 => session.serve(ReadAhead::new(client, early), Version::Two).await,
             _ => false,

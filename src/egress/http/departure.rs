@@ -4,11 +4,14 @@
 //! server that stays silent would then hold the connection, and its place among the jail's, for good.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::sys::socket::{SockaddrStorage, getpeername};
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
+
+use super::Session;
 
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -24,10 +27,13 @@ impl Departure {
     }
 
     /// Drops the work, which owns the client's socket, if that is reset.
-    pub async fn ends<T>(self, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn ends<T>(self, session: &Session, work: impl Future<Output = T>) -> Option<T> {
         let reset = async {
             tokio::time::sleep(LOOK_EVERY).await;
-            while getpeername::<SockaddrStorage>(self.0).is_ok() {
+            // An upgraded connection is read again, and may have bytes left once both ends have closed.
+            while session.is_upgraded.load(Relaxed)
+                || getpeername::<SockaddrStorage>(self.0).is_ok()
+            {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
         };

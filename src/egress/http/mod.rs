@@ -11,6 +11,7 @@ mod screen;
 mod upstream;
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -67,6 +68,7 @@ pub(super) struct Session {
     activity: Arc<Activity>,
     /// What the connection turns into once its last response is sent.
     sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
+    is_upgraded: AtomicBool,
 }
 
 enum Sequel {
@@ -78,7 +80,15 @@ enum Sequel {
 impl Session {
     fn new(gate: Arc<Gate>, lane: Lane, origin: Option<Origin>) -> Arc<Self> {
         let (links, activity) = (Links::default(), Arc::new(Activity::new(gate.clone())));
-        Arc::new(Self { gate, lane, origin, links, activity, sequel: Mutex::default() })
+        Arc::new(Self {
+            gate,
+            lane,
+            origin,
+            links,
+            activity,
+            sequel: Mutex::default(),
+            is_upgraded: false.into(),
+        })
     }
 
     pub fn tunnelled(
@@ -98,7 +108,7 @@ impl Session {
         client: TcpStream,
     ) -> Option<(Tunnel, TcpStream, Vec<u8>)> {
         let session = Self::new(gate, Lane::Http, None);
-        let served = Departure::of(&client).ends(session.serve_http1(client));
+        let served = Departure::of(&client).ends(&session, session.serve_http1(client));
         let (upgrade, tunnel) = served.await?.ok()??;
         drop(session);
         let parts = upgrade.await.ok()?.downcast::<TokioIo<Restful<TcpStream>>>().ok()?;
@@ -108,7 +118,7 @@ impl Session {
 
     /// Serves a tunnel whose upstream is connected already.
     pub async fn serve_over(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         client: ReadAhead,
         upstream: TcpStream,
     ) -> io::Result<()> {
@@ -157,6 +167,7 @@ impl Session {
             Some((client, Sequel::Tunnel(tunnel))) => return Ok(Some((client, tunnel))),
             Some((client, Sequel::Upgrade(upstream))) => {
                 let (client, upstream) = (client.await?, upstream.await?);
+                self.is_upgraded.store(true, Ordering::Relaxed);
                 Box::pin(relay::join(TokioIo::new(client), TokioIo::new(upstream), sending)).await;
             }
             None => {}

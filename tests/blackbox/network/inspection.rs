@@ -21,6 +21,7 @@ crate::on_every_backend!(
     a_kept_connection_does_not_hold_a_server_with_one_thread,
     streams_share_a_failed_connection,
     the_launchers_own_roots_count,
+    a_planted_jdk_has_no_file_replaced,
     localhost_is_inspected_under_its_name,
     a_ca_file_that_the_jail_can_write_is_not_trusted_upstream,
 );
@@ -34,6 +35,61 @@ fn localhost_is_inspected_under_its_name(project: &Project) {
     project.jailed(&get).prints("got ").ok();
     project.jailed(&format!("{get} --resolve 'localhost:{port}:[::1],127.0.0.1'")).prints("got ");
     project.jailed(&format!("curl -sd x https://localhost:{port}/")).prints("vis-jail: refused");
+}
+
+fn a_planted_jdk_has_no_file_replaced(project: &Project) {
+    network(project, RULED);
+    project.write("source", "text");
+    project.write_program("venv/bin/java", "#!/bin/sh\n");
+    project
+        .unjailed("mkdir -p venv/lib/security; ln -s ../../../source venv/lib/security/cacerts")
+        .ok();
+    let path = format!("{}:/usr/bin:/bin", project.path("venv/bin").display());
+    assert_eq!(
+        project.run(&["head", "-c", "4", "source"]).env("PATH", path).outcome().ok(),
+        "text"
+    );
+}
+
+#[test]
+fn a_client_that_waits_for_a_greeting_is_told_why_none_comes() {
+    let project = Project::new();
+    network(&project, RULED);
+    let waits = "import socket; socket.create_connection(('api.test', 8080)).recv(1); exit(1)";
+    project.jailed(&python(&project, waits)).says("exclude_domains");
+}
+
+#[test]
+fn an_upgraded_upload_reaches_a_slow_server_that_has_finished_writing() {
+    let project = Project::new();
+    let server = hosts::Server::start(
+        r#"python3 -c '
+import os, socket, time
+server = socket.create_server(("", int(os.environ["PORT"])))
+server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+while True:
+    with server.accept()[0] as client:
+        if client.recv(999):
+            client.send(b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: raw\r\n\r\n")
+            client.shutdown(socket.SHUT_WR); time.sleep(7)
+            print("received", len(client.makefile("rb").read()), flush=True)'"#,
+    );
+    let program = format!(
+        r#"import socket, time
+stream = socket.create_connection(("allowed.test", {}))
+stream.send(b"GET / HTTP/1.1\r\nHost: allowed.test\r\nConnection: Upgrade\r\nUpgrade: raw\r\n\r\n")
+stream.makefile("rb").read(); sent = 0
+# Until the proxy has stopped writing on, and its socket still takes more.
+def unread(): return any(f[1].endswith(":%04X" % stream.getpeername()[1]) and f[2].endswith(":%04X" % stream.getsockname()[1]) and int(f[4][9:], 16) for f in map(str.split, open("/proc/net/tcp")))
+while not (unread() and (time.sleep(0.1) or unread())): sent += stream.send(bytes(16384)); time.sleep(0.001)
+stream.close(); print(sent); time.sleep(8)"#,
+        server.port
+    );
+    let sent = project.jailed(&python(&project, &program));
+    assert_eq!(
+        hosts::logged(&format!("{}.log", server.port), "received"),
+        [format!("received {}", sent.ok())]
+    );
 }
 
 fn only_ruled_hosts_are_decrypted(project: &Project) {
