@@ -320,6 +320,11 @@ fn moving_a_file_out_of_shared_memory_does_not_lose_it() {
     project.jailed(&script).ok();
     assert_eq!(project.unjailed("cat copy out; stat -c %a out").ok(), "data\ndata\n750");
     let folder =
-        format!("mkdir {name}; echo kept >{name}/file; mv {name} folder || cat {name}/file");
-    assert_eq!(project.jailed(&folder).ok(), "kept");
+        format!("mkdir {name}; echo kept >{name}/file; mv {name} out || cat {name}/file out");
+    assert_eq!(project.jailed(&folder).ok(), "kept\ndata");
+    let sparse = format!(
+        "head -c 9M /dev/urandom >start && cp start {name} && truncate -s 100G {name} && echo end >>{name} && \
+         mv {name} sparse && cmp -n 9M start sparse && tail -c 4 sparse && test $(du -m sparse | cut -f1) -lt 20"
+    );
+    assert_eq!(project.jailed(&sparse).ok(), "end");
 }

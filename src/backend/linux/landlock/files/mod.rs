@@ -4,6 +4,7 @@
 //! Landlock then refuses it with the error that fits, whatever its path has become meanwhile.
 
 mod attributes;
+mod copy_out;
 mod open;
 mod request;
 pub(super) mod resolve;
@@ -74,8 +75,7 @@ impl Files {
                 match self.shared_memory.as_ref().filter(|it| it.is_signposted(&target)) {
                     None => rustix::fs::symlinkat(target, folder, name),
                     Some(_) if !self.permits(Change::MakeFile, &entry) => Err(Errno::ACCESS),
-                    Some(own) => (own.copy_out(&target, &entry))
-                        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO)),
+                    Some(_) => return copy_out::start(&target, entry),
                 }
             }
             New::Node { mode } => {
@@ -139,7 +139,12 @@ impl Files {
         // As between mounts. A folder could otherwise carry a link in.
         if self.shared_memory.as_ref().is_some_and(|it| it.holds(&from.path) != it.holds(&to.path))
         {
-            return Err(Errno::XDEV);
+            // Told to copy, `mv` would first remove its destination, and only files can be copied.
+            let is_signposted =
+                self.shared_memory.as_ref().is_some_and(|it| it.is_signposted(&from.path));
+            let can_be_copied =
+                !is_signposted || Node::at(&from.folder, &from.name)?.kind().is_file();
+            return Err(if can_be_copied { Errno::XDEV } else { Errno::PERM });
         }
         if !may_move(&from, &to)? || flags.contains(RenameFlags::EXCHANGE) && !may_move(&to, &from)?
         {

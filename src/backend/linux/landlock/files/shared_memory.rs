@@ -2,19 +2,15 @@
 //!
 //! Reading is not brokered, so each name also gets a signpost, a link in the host's folder.
 
-use std::fs::Permissions;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode};
-use rustix::io::Errno;
+use rustix::fs::Mode;
 
 use super::super::quarters::{HOSTS_SHARED_MEMORY, Quarters, SHARED_MEMORY};
 use super::resolve::Entry;
 use crate::backend::linux::mounts::locate;
-use crate::host::hostile;
 use crate::plan::layout::Grant;
 
 pub(in super::super) struct SharedMemory {
@@ -48,18 +44,9 @@ impl SharedMemory {
         path.starts_with(&self.own)
     }
 
-    /// Whether a link to this is a copy of a signpost, which `mv` and `cp -a` take for the file.
+    /// Whether a signpost leads to this path.
     pub(super) fn is_signposted(&self, target: &Path) -> bool {
         target.parent() == Some(&self.own)
-    }
-
-    /// Makes what such a link stands for, since `mv` goes on to remove the original.
-    pub(super) fn copy_out(&self, target: &Path, to: &Entry) -> io::Result<()> {
-        let mut file = hostile::open_file(target).or(Err(Errno::PERM))?;
-        let mut copy = hostile::create_file_in(&to.folder, &to.name)?;
-        let mode = Permissions::from_mode(file.metadata()?.mode() & 0o777);
-        let copied = io::copy(&mut file, &mut copy).and_then(|_| copy.set_permissions(mode));
-        copied.inspect_err(|_| _ = rustix::fs::unlinkat(&to.folder, &to.name, AtFlags::empty()))
     }
 
     pub(super) fn divert(&self, entry: Entry) -> rustix::io::Result<Entry> {
