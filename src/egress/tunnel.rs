@@ -147,7 +147,16 @@ impl Tunnel {
         if !understood {
             let reason = "this host's requests are inspected, and these bytes are not HTTP".into();
             let only = HostPattern::only(&self.target.host, Some(self.target.port));
-            let fix = format!("jail.network.exclude_domains: [\"{only}\"]");
+            let fix = match self.target.host.is_loopback()
+                && self.gate.policy.limits_requests(&self.target)
+            {
+                // No loopback name may be excluded beside such a rule.
+                true => {
+                    "give the rule for this machine the port that serves HTTP, as in localhost:8080"
+                        .into()
+                }
+                false => format!("jail.network.exclude_domains: [\"{only}\"]"),
+            };
             self.gate.refuse(self.attempt(), reason, Some(fix));
         }
         Ok(())

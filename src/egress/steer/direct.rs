@@ -33,7 +33,8 @@ impl Doorman {
         let length = read_memory(call.thread, call.arguments[1], &mut raw[..length])?;
         let Some(address) = internet_address(&raw[..length]) else { return UNTOUCHED };
         let target = Target::new(address.ip().into(), address.port());
-        let is_resolver = address == RESOLVER.into();
+        let is_resolver =
+            SocketAddr::new(address.ip().to_canonical(), address.port()) == RESOLVER.into();
         if !is_resolver && self.is_jails_own(&target) {
             return UNTOUCHED;
         }
@@ -47,7 +48,8 @@ impl Doorman {
             SocketType::STREAM => {}
             // The resolver is on another port where the jail may not bind a low one.
             SocketType::DGRAM if is_resolver => {
-                let connected = rustix::net::connect(&socket, &self.resolver.local_addr()?);
+                let resolver = SocketAddr::new(address.ip(), self.resolver.local_addr()?.port());
+                let connected = rustix::net::connect(&socket, &resolver);
                 return Ok(Some(Reply::Return(connected)));
             }
             _ => return UNTOUCHED,

@@ -258,3 +258,16 @@ for head in upgrade, b"CONNECT /_goRPC_ HTTP/1.0\n\n":
     let optional = "curl -fsS --noproxy '*' --http2 http://allowed.test/upgrade-headers";
     assert_eq!(project.jailed(optional).ok(), "[]");
 }
+
+crate::on_namespace_backends!(a_dual_stack_socket_reaches_the_resolver);
+
+/// As the JVM's are.
+fn a_dual_stack_socket_reaches_the_resolver(project: &Project) {
+    let program = r#"import socket
+query = b"\0\7\1\0\0\1\0\0\0\0\0\0\7allowed\4test\0\0\1\0\1"
+for kind, head in (socket.SOCK_DGRAM, b""), (socket.SOCK_STREAM, bytes([0, len(query)])):
+    with socket.socket(socket.AF_INET6, kind) as stream:
+        stream.settimeout(20); stream.connect(("::ffff:127.0.0.53", 53)); stream.send(head + query)
+        print(b"allowed" in stream.recv(999))"#;
+    assert_eq!(project.jailed(&python(project, program)).ok(), "True\nTrue");
+}

@@ -34,6 +34,9 @@ fn localhost_is_inspected_under_its_name(project: &Project) {
     network(project, &format!("host_ports: [{port}], rules: [{{host: localhost, access: ro}}]"));
     project.jailed(&get).prints("got ").ok();
     project.jailed(&format!("{get} --resolve 'localhost:{port}:[::1],127.0.0.1'")).prints("got ");
+    project
+        .jailed(&format!("printf '\\0\\n' | socat - TCP:localhost:{port}; false"))
+        .says("the port that serves HTTP");
     project.jailed(&format!("curl -sd x https://localhost:{port}/")).prints("vis-jail: refused");
 }
 
