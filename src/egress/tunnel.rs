@@ -13,7 +13,7 @@ use super::failure::Failure;
 use super::gate::{Attempt, Gate, Lane};
 use super::http::{Departure, Session, Version};
 use super::read_ahead::ReadAhead;
-use super::relay::Sending;
+use super::relay::{Sending, reset};
 use super::sniff::{Opening, sniff};
 use crate::policy::network::{Host, HostPattern, Target};
 
@@ -74,7 +74,7 @@ impl Tunnel {
             let mut first = [0];
             tokio::select! {
                 read = read_opening(&mut client, &mut early, false) => opening = read?,
-                seen = upstream.peek(&mut first) => if seen? == 0 {
+                seen = upstream.peek(&mut first) => if seen.inspect_err(|_| reset(&client))? == 0 {
                     client.shutdown().await?;
                     opening = read_opening(&mut client, &mut early, false).await?;
                 }
@@ -89,7 +89,7 @@ impl Tunnel {
             let served = session.serve_over(ReadAhead::new(client, early), upstream);
             return Box::pin(departure.ends(&session, served)).await.unwrap_or(Ok(()));
         }
-        upstream.write_all(&early).await?;
+        upstream.write_all(&early).await.inspect_err(|_| reset(&client))?;
         drop(early);
         self.gate.relay.carry(client, upstream, sending).await;
         Ok(())
@@ -147,9 +147,7 @@ impl Tunnel {
         if !understood {
             let reason = "this host's requests are inspected, and these bytes are not HTTP".into();
             let only = HostPattern::only(&self.target.host, Some(self.target.port));
-            let fix = match self.target.host.is_loopback()
-                && self.gate.policy.limits_requests(&self.target)
-            {
+            let fix = match self.gate.policy.has_rule_on_loopback(&self.target) {
                 // No loopback name may be excluded beside such a rule.
                 true => {
                     "give the rule for this machine the port that serves HTTP, as in localhost:8080"

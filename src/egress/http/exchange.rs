@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::header::{EXPECT, HOST, HeaderValue};
+use hyper::header::{CONNECTION, EXPECT, HOST, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::PathAndQuery;
 use hyper::upgrade::OnUpgrade;
@@ -78,6 +78,7 @@ impl Session {
             let sites: Vec<_> = host.into_iter().chain(hello).collect();
             gate.credentials.reveal(target, &sites, &mut head.headers).map_err(unfit)?;
         }
+        let is_http1 = head.version != hyper::Version::HTTP_2;
         let mut request = Request::from_parts(head, body);
         if request.headers().contains_key(EXPECT) && !link.is_http2() {
             payload::hold_until_continue(&mut request);
@@ -86,7 +87,12 @@ impl Session {
         gate.relay.eager.note_message();
         let mut response = self.send(link, attempt, request).await?;
         gate.relay.eager.note_message();
+        // In a tunnel the client believes that it speaks to the server, and may read until that closes.
+        let ends_tunnel = self.origin.is_some() && is_http1 && headers::is_the_last(&response);
         let switched_to = headers::strip_hop(response.headers_mut());
+        if ends_tunnel {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         gate.credentials.conceal(target, response.headers_mut());
         if let Some((filter, request)) = filtered {
             let (status, headers) = (response.status(), response.headers().clone());

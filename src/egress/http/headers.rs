@@ -31,6 +31,14 @@ pub(super) fn strip_hop(headers: &mut HeaderMap) -> Option<HeaderValue> {
     upgrade
 }
 
+/// Whether the server closes its connection after this response (RFC 9112, 9.3).
+pub(super) fn is_the_last<B>(response: &hyper::Response<B>) -> bool {
+    let says = |wanted| {
+        words(response.headers(), header::CONNECTION).any(|it| it.eq_ignore_ascii_case(wanted))
+    };
+    says("close") || response.version() == hyper::Version::HTTP_10 && !says("keep-alive")
+}
+
 pub(super) fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, protocol);

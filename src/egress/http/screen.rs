@@ -15,19 +15,20 @@ const METHOD_OVERRIDES: [&str; 3] =
 /// And the path from these.
 const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
 
+/// wget leaves a user name and a password in the URL. They are neither passed on nor shown.
+fn authority_of(uri: &Uri) -> Option<&str> {
+    uri.authority()?.as_str().rsplit('@').next()
+}
+
 pub(super) fn target_of(
     gate: &Gate,
     uri: &Uri,
     default_port: Option<u16>,
 ) -> Result<Target, Failure> {
-    let authority = uri.authority().ok_or_else(|| {
+    let authority = authority_of(uri).ok_or_else(|| {
         Failure::malformed("this is a proxy, so a request must give its whole URL")
     })?;
-    // The text is not repeated, since it holds a password.
-    if authority.as_str().contains('@') {
-        return Err(Failure::malformed("a request's URL may not hold a user name"));
-    }
-    let target = Target::parse(authority.as_str(), default_port).map_err(Failure::Malformed)?;
+    let target = Target::parse(authority, default_port).map_err(Failure::Malformed)?;
     Ok(gate.stand_ins.restore(target))
 }
 
@@ -62,7 +63,7 @@ pub(super) fn authority(
         return Err(Failure::malformed("a request may have only one Host header"));
     };
     let from_header = header.map(HeaderValue::to_str).transpose().map_err(Failure::malformed)?;
-    let from_uri = head.uri.authority().map(|authority| authority.as_str());
+    let from_uri = authority_of(&head.uri);
     let canonical = origin.authority();
     let mut kept = None;
     for text in from_uri.into_iter().chain(from_header).filter(|text| *text != canonical) {

@@ -112,6 +112,16 @@ impl NetworkPolicy {
         })
     }
 
+    /// Whether a rule that names this machine limits the requests to a target on its loopback.
+    pub(crate) fn has_rule_on_loopback(&self, target: &Target) -> bool {
+        let mut rules = self.rules.iter().map(|rule| &rule.value);
+        rules.any(|it| {
+            it.host.hosts.is_loopback()
+                && it.limits_requests()
+                && it.host.matches(&target.host, target.port)
+        })
+    }
+
     /// The `exclude_domains` entry that covers all of these hosts.
     pub(crate) fn exclusion_of(&self, hosts: &HostPattern) -> Option<&Sourced<HostPattern>> {
         self.exclude_domains.iter().find(|excluded| excluded.value.covers(hosts))

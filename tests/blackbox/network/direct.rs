@@ -271,3 +271,38 @@ for kind, head in (socket.SOCK_DGRAM, b""), (socket.SOCK_STREAM, bytes([0, len(q
         print(b"allowed" in stream.recv(999))"#;
     assert_eq!(project.jailed(&python(project, program)).ok(), "True\nTrue");
 }
+
+crate::on_every_backend!(
+    a_servers_close_and_reset_reach_a_client_that_only_reads,
+    wget_may_have_a_password_in_its_url
+);
+
+fn a_servers_close_and_reset_reach_a_client_that_only_reads(project: &Project) {
+    let web = crate::hosts::Server::start("exec python3 -m http.server $PORT -d www");
+    let resets = crate::hosts::Server::start(
+        r#"python3 -c '
+import os, socket, struct, time
+listener = socket.create_server(("", int(os.environ["PORT"])))
+while True:
+    with listener.accept()[0] as client:
+        time.sleep(0.3); client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))'"#,
+    );
+    let program = format!(
+        r#"import socket
+stream = socket.create_connection(("allowed.test", {}), 20)
+stream.send(b"GET / HTTP/1.1\r\nHost: allowed.test\r\n\r\n"); print(stream.makefile("rb").read().split()[1].decode())
+try: socket.create_connection(("allowed.test", {}), 20).recv(1)
+except ConnectionResetError: print("reset")"#,
+        web.port, resets.port
+    );
+    assert_eq!(project.jailed(&python(project, &program)).ok(), "200\nreset");
+}
+
+fn wget_may_have_a_password_in_its_url(project: &Project) {
+    network(project, "allowed_domains: [allowed.test]");
+    project
+        .jailed("wget -qO- http://me:hunter2@allowed.test/page")
+        .prints("GET allowed.test /page");
+    let refused = project.contained("wget -qO- http://allowed.test:hunter2@other.test/");
+    assert!(!refused.says("other.test").stderr.contains("hunter2"));
+}

@@ -20,7 +20,7 @@ def get(padding): return b"GET http://allowed.test/ HTTP/1.1\r\nX-Padding: " + b
 for request in [
     get(60_000), get(66_000), b"GET / HTTP/1.1\r\n\r\n", b"\x16\3\1 nonsense\r\n\r\n",
     b"CONNECT allowed.test HTTP/1.1\r\n\r\n", b"CONNECT allowed.test%00.other.test:80 HTTP/1.1\r\n\r\n",
-    b"GET http://other.test@allowed.test/ HTTP/1.1\r\n\r\n", b"GET ftp://allowed.test/ HTTP/1.1\r\n\r\n",
+    b"GET http://allowed.test@/ HTTP/1.1\r\n\r\n", b"GET ftp://allowed.test/ HTTP/1.1\r\n\r\n",
 ]:
     print(answer(request).readline().split()[1].decode(), end=" ")
 udp_associate, nul_in_name = b"\3\0\1\0\0\0\0\0\0", b"\1\0\3\16allowed.test\0x\0P"
