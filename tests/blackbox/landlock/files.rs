@@ -328,3 +328,10 @@ fn moving_a_file_out_of_shared_memory_does_not_lose_it() {
     );
     assert_eq!(project.jailed(&sparse).ok(), "end");
 }
+
+#[test]
+fn shared_memory_takes_a_nameless_file() {
+    let project = project();
+    let program = "print(os.write(os.open('/dev/shm', os.O_TMPFILE | os.O_RDWR), b'abc'))";
+    assert_eq!(project.jailed(&python(&project, program)).ok(), "3");
+}

@@ -45,8 +45,9 @@ impl Files {
         };
 
         // glibc's `tmpfile` ignores `TMPDIR`. The file has no name to give its place away.
-        let is_nameless = flags.contains(OFlags::TMPFILE) && text == "/tmp";
-        let text = if is_nameless { self.temp.clone().into() } else { text };
+        let own = self.shared_memory.as_ref().filter(|it| it.hosts == text).map(|it| &it.own);
+        let own = own.or((text == "/tmp").then_some(&self.temp));
+        let text = own.filter(|_| flags.contains(OFlags::TMPFILE)).map_or(text, Into::into);
 
         let must_be_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let follow = !must_be_new && !flags.contains(OFlags::NOFOLLOW);
