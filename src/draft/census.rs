@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rustix::fs::{Dir, FileType, OFlags};
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ use crate::host::hostile::open_exactly;
 
 const START: &str = "run";
 const LISTINGS: &str = "listings";
+/// The first command's start has the processors to itself for this long.
+const HEAD_START: Duration = Duration::from_millis(3);
 
 #[derive(Serialize, Deserialize)]
 struct Start {
@@ -146,6 +149,7 @@ impl Taker {
 
     /// Breadth first, since the host is likeliest to change what is near the top.
     fn take(mut self, must_stop: &AtomicBool) -> io::Result<()> {
+        std::thread::park_timeout(HEAD_START);
         self.roots.sort_unstable();
         self.roots.dedup_by(|inner, outer| inner.starts_with(outer));
         let (mut waiting, mut out) = (VecDeque::from(self.roots), BufWriter::new(self.file));
@@ -190,6 +194,9 @@ fn list(
 impl Drop for Taking {
     fn drop(&mut self) {
         self.must_stop.store(true, Ordering::Relaxed);
-        drop(self.thread.take().map(JoinHandle::join));
+        if let Some(census) = self.thread.take() {
+            census.thread().unpark();
+            drop(census.join());
+        }
     }
 }
