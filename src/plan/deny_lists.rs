@@ -9,6 +9,7 @@ use crate::error::Error;
 use crate::host::hostile;
 use crate::host::resolve::Trail;
 use crate::policy::files::denies::{Denial, Denies, DenyRule};
+use crate::policy::files::pattern::Segment;
 use crate::policy::files::rules::Cause;
 use crate::policy::files::{DenyList, PathPattern, Program};
 use crate::policy::{Origin, Sourced};
@@ -45,6 +46,27 @@ pub(super) fn gather(survey: &mut Survey) -> Result<(), Error> {
         survey.rules.denies.add("deny_read_from", Denial::Read, &list);
     }
     warn_of_idle_exceptions(survey);
+    refuse_hiding_in_proc(survey)
+}
+
+/// `/proc` is no grant, so nothing in it is covered. What is absent or closed needs no cover.
+fn refuse_hiding_in_proc(survey: &Survey) -> Result<(), Error> {
+    let rules = survey.rules.denies.rules.iter().filter(|rule| rule.denial == Denial::Read);
+    for rule in rules.filter(|rule| !rule.pattern.value.exception) {
+        let names = rule.pattern.value.segments.iter().map_while(|segment| match segment {
+            Segment::Name(name) => Some(name.as_os_str()),
+            _ => None,
+        });
+        let path: PathBuf = [OsStr::new("/")].into_iter().chain(names).collect();
+        if path.starts_with("/proc")
+            && rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok()
+        {
+            return Err(Error::Unenforceable {
+                what: format!("{} \"{}\" ({}): nothing in /proc can be hidden", rule.key, rule.pattern.value, rule.pattern.origin),
+                fix: "take it out; with namespaces, /proc shows only the jail's own processes and network".into(),
+            });
+        }
+    }
     Ok(())
 }
 

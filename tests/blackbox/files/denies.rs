@@ -277,3 +277,15 @@ fn a_project_cannot_take_patterns_from_a_file_that_is_kept_from_it() {
     project.write("vis.yml", "jail: {filesystem: {deny_read_from: [held/pin], deny_read: [held]}}");
     project.run(&["true"]).outcome().exits(125).says("may not read it");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_deny_in_proc_is_refused_and_not_ignored() {
+    let project = Project::new();
+    for pattern in ["/proc/cpuinfo", "'/proc/*/environ'"] {
+        project.filesystem(&format!("deny_read: [{pattern}]"));
+        project.run(&["true"]).outcome().exits(125).says("nothing in /proc can be hidden");
+    }
+    project.filesystem("deny_read: [/proc/absent]");
+    project.jailed("true").ok();
+}
