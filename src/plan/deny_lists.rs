@@ -9,7 +9,6 @@ use crate::error::Error;
 use crate::host::hostile;
 use crate::host::resolve::Trail;
 use crate::policy::files::denies::{Denial, Denies, DenyRule};
-use crate::policy::files::pattern::Segment;
 use crate::policy::files::rules::Cause;
 use crate::policy::files::{DenyList, PathPattern, Program};
 use crate::policy::{Origin, Sourced};
@@ -53,11 +52,7 @@ pub(super) fn gather(survey: &mut Survey) -> Result<(), Error> {
 fn refuse_hiding_in_proc(survey: &Survey) -> Result<(), Error> {
     let rules = survey.rules.denies.rules.iter().filter(|rule| rule.denial == Denial::Read);
     for rule in rules.filter(|rule| !rule.pattern.value.exception) {
-        let names = rule.pattern.value.segments.iter().map_while(|segment| match segment {
-            Segment::Name(name) => Some(name.as_os_str()),
-            _ => None,
-        });
-        let path: PathBuf = [OsStr::new("/")].into_iter().chain(names).collect();
+        let path = rule.pattern.value.fixed_prefix();
         if path.starts_with("/proc")
             && rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok()
         {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use rustix::io::{Errno, Result};
 
 fn check<T: PartialEq + From<i8>>(result: T) -> Result<T> {
-    super::check(result).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    super::check(result).map_err(super::errno)
 }
 
 /// For options whose value holds no pointer.

@@ -28,3 +28,9 @@ pub(crate) mod spawn;
 fn check<T: PartialEq + From<i8>>(result: T) -> std::io::Result<T> {
     if result == T::from(-1) { Err(std::io::Error::last_os_error()) } else { Ok(result) }
 }
+
+/// An error as a system call can answer it.
+#[cfg(target_os = "linux")]
+pub(crate) fn errno(error: std::io::Error) -> rustix::io::Errno {
+    rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO)
+}

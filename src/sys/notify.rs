@@ -110,7 +110,7 @@ impl Notifications {
         };
         // SAFETY: the request reads one `seccomp_notif_addfd`.
         let given = unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) };
-        given.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+        given.map_err(super::errno)
     }
 
     /// # Safety

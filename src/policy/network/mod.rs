@@ -59,7 +59,7 @@ impl NetworkPolicy {
                 host.hosts.is_loopback()
                     && (excluded.value.hosts.is_loopback()
                         || LOOPBACKS.iter().any(|&it| excluded.value.hosts.contains(&it.into())))
-                    && host.port.zip(excluded.value.port).is_none_or(|(one, other)| one == other)
+                    && host.shares_a_port_with(&excluded.value)
             };
             let same_machine = || self.exclude_domains.iter().find(is_the_same_machine);
             if let Some(excluded) = self.exclusion_of(host).or_else(same_machine) {
@@ -98,7 +98,7 @@ impl NetworkPolicy {
         let differ = |one: &Rule, other: &Rule| {
             let (ours, theirs) = (&one.host, &other.host);
             ours.hosts != theirs.hosts
-                && ours.port.zip(theirs.port).is_none_or(|(ours, theirs)| ours == theirs)
+                && ours.shares_a_port_with(theirs)
                 && *one != Rule { host: ours.clone(), ..other.clone() }
         };
         local.iter().enumerate().find_map(|(at, rule)| {

@@ -80,8 +80,12 @@ impl HostPattern {
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        let ports = self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs);
-        ports && (self.hosts.covers(&other.hosts) || other.hosts.covers(&self.hosts))
+        self.shares_a_port_with(other)
+            && (self.hosts.covers(&other.hosts) || other.hosts.covers(&self.hosts))
+    }
+
+    pub(super) fn shares_a_port_with(&self, other: &Self) -> bool {
+        self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs)
     }
 
     /// Orders patterns that match one host: the greater one is the more specific.

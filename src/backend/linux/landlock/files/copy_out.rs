@@ -13,6 +13,7 @@ use rustix::io::{Errno, Result};
 use super::super::broker::{Answer, DONE, OnSignal};
 use super::resolve::Entry;
 use crate::host::hostile;
+use crate::sys::errno;
 
 /// Between steps, the broker sees whether the caller is still there.
 const STEP: u64 = 4 << 20;
@@ -26,7 +27,6 @@ struct Copying {
 }
 
 pub(super) fn start(original: &Path, place: Entry) -> Result<Answer> {
-    let errno = |error: io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
     let from = hostile::open_file(original).or(Err(Errno::PERM))?;
     let to = hostile::create_file_in(&place.folder, &place.name).map_err(errno)?;
     let mut copying = Copying { from, to, place, is_finished: false };

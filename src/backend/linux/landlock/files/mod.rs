@@ -137,13 +137,12 @@ impl Files {
             return Err(Errno::INVAL);
         }
         // As between mounts. A folder could otherwise carry a link in.
-        if self.shared_memory.as_ref().is_some_and(|it| it.holds(&from.path) != it.holds(&to.path))
+        if let Some(shared) = &self.shared_memory
+            && shared.holds(&from.path) != shared.holds(&to.path)
         {
             // Told to copy, `mv` would first remove its destination, and only files can be copied.
-            let is_signposted =
-                self.shared_memory.as_ref().is_some_and(|it| it.is_signposted(&from.path));
-            let can_be_copied =
-                !is_signposted || Node::at(&from.folder, &from.name)?.kind().is_file();
+            let can_be_copied = !shared.is_signposted(&from.path)
+                || Node::at(&from.folder, &from.name)?.kind().is_file();
             return Err(if can_be_copied { Errno::XDEV } else { Errno::PERM });
         }
         if !may_move(&from, &to)? || flags.contains(RenameFlags::EXCHANGE) && !may_move(&to, &from)?

@@ -45,9 +45,12 @@ impl Files {
         };
 
         // glibc's `tmpfile` ignores `TMPDIR`. The file has no name to give its place away.
-        let own = self.shared_memory.as_ref().filter(|it| it.hosts == text).map(|it| &it.own);
-        let own = own.or((text == "/tmp").then_some(&self.temp));
-        let text = own.filter(|_| flags.contains(OFlags::TMPFILE)).map_or(text, Into::into);
+        let is_nameless = flags.contains(OFlags::TMPFILE);
+        let text = match &self.shared_memory {
+            Some(shared) if is_nameless && shared.hosts == text => shared.own.clone().into(),
+            _ if is_nameless && text == "/tmp" => self.temp.clone().into(),
+            _ => text,
+        };
 
         let must_be_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let follow = !must_be_new && !flags.contains(OFlags::NOFOLLOW);

@@ -14,10 +14,11 @@ use super::super::liaison::Question;
 use super::address::Address;
 use super::ports::Place;
 use super::table::{Held, Kind};
-use super::tcp::{DNS_PORT, as_the_kernel_reads, errno, is_name_server, local_address};
+use super::tcp::{DNS_PORT, as_the_kernel_reads, is_name_server, local_address};
 use super::unix::Peer;
 use super::{Sockets, blocks, patience};
 use crate::egress::Arrival;
+use crate::sys::errno;
 use crate::sys::notify;
 
 /// Above the longest datagram that the kernel sends by default.

@@ -15,6 +15,7 @@ use super::table::{Held, Table};
 use super::{Sockets, blocks, patience, stamp, start_connecting};
 use crate::egress::{Arrival, PROXY, own_addresses, stop_pacing};
 use crate::process::readable;
+use crate::sys::errno;
 
 pub(super) const DNS_PORT: u16 = 53;
 /// A connection over loopback is there at once, unless its first packet was dropped.
@@ -218,8 +219,4 @@ pub(super) fn is_name_server(host: IpAddr) -> bool {
 
 pub(super) fn local_address(socket: &OwnedFd) -> Result<SocketAddr> {
     net::getsockname(socket)?.try_into()
-}
-
-pub(super) fn errno(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
